@@ -1,0 +1,55 @@
+"""Every exception that graphrt raises."""
+
+
+class Error(Exception):
+    """The base of every graphrt error."""
+
+
+class GraphError(Error):
+    """A mistake in building a graph or in binding values to it."""
+
+
+class CompileError(Error):
+    """A compiler is missing, or refused a kernel."""
+
+
+class DeviceError(Error):
+    """The driver or the hardware failed, or memory ran out."""
+
+
+class RunError(Error):
+    """A node failed during a launch.
+
+    `node`, `file` and `line` say which one, and `launch_index` in which launch, from 0 since compilation.
+    """
+
+    node: str | None = None
+    file: str | None = None
+    line: int | None = None
+    launch_index: int | None = None
+
+
+class LoopLimitError(RunError):
+    """A loop's condition still held after `max_iterations` passes."""
+
+
+class CapacityError(RunError):
+    """A result did not fit its capacity. `needed` is the capacity that would have held it."""
+
+    needed: int | None = None
+
+
+class BoundsError(RunError):
+    """An index or a length was out of range."""
+
+
+class NotPositiveDefiniteError(RunError):
+    """A Cholesky factorisation met a pivot that is not finite and positive."""
+
+
+class CheckError(RunError):
+    """A `Graph.check` was false, or an operand was outside an operation's domain."""
+
+
+class StaticBoundsError(GraphError, BoundsError):
+    """Something out of range that follows from the graph and its bindings, whatever the arrays hold."""

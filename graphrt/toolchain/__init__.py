@@ -1,0 +1,1 @@
+"""The compilers, and the disk cache of what they make."""

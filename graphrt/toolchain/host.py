@@ -1,0 +1,101 @@
+"""The host compiler: `CXX` if it is set, else the clang in the ziglang wheel."""
+
+import functools
+import importlib.util
+import os
+import platform
+import shlex
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from graphrt.errors import CompileError
+from graphrt.toolchain import cache
+from graphrt.toolchain.sources import headers_digest, kernels_dir
+
+_FLAGS = (
+    "-std=c++17",
+    "-O3",
+    "-g0",
+    "-w",
+    "-march=native" if platform.machine() == "x86_64" else "-mcpu=native",
+    "-fPIC",
+    "-fvisibility=hidden",
+    "-fno-exceptions",
+    "-fno-rtti",
+    "-fno-threadsafe-statics",
+    "-fno-stack-protector",
+    "-fno-strict-aliasing",  # The arena holds different dtypes at one address over time.
+    "-fwrapv",  # Integers overflow as NumPy's do.
+    "-ffp-contract=off",  # A fused multiply-add would make fusion show in the result.
+    "-fno-math-errno",
+    "-fno-trapping-math",
+    "-fopenmp-simd",
+    "-shared",
+    "-nostdlib",  # No standard headers or libraries: a kernel compiles in a tenth of the time.
+)
+
+
+def command() -> list[str]:
+    """The compiler's command line, up to the flags."""
+    if chosen := shlex.split(os.environ.get("CXX", "")):
+        program = shutil.which(chosen[0])
+        if program is None:
+            raise CompileError(
+                f"CXX names the compiler {chosen[0]!r}, which was not found; "
+                "correct CXX, or unset it to use the compiler in the ziglang package"
+            )
+        return [program, *chosen[1:]]
+    package = importlib.util.find_spec("ziglang")
+    if package is None or package.origin is None:
+        raise CompileError("no C++ compiler: run `pip install ziglang`, or set CXX to g++ or clang++")
+    return [str(Path(package.origin).with_name("zig")), "c++"]
+
+
+def compile_library(source: str, flags: Sequence[str] = ()) -> cache.Entry:
+    """A shared library of `source`, which may include from `kernels/`."""
+    compiler = command()
+    program = os.stat(compiler[0])
+    ingredients = [source, headers_digest(), *compiler, f"{program.st_size} {program.st_mtime_ns}", _processor()]
+    arguments = [*compiler, *_FLAGS, *flags, f"-I{kernels_dir()}"]
+    return cache.fetch("cpu", ".so", [*ingredients, *_FLAGS, *flags], lambda: _run(arguments, source))
+
+
+def _run(arguments: list[str], source: str) -> bytes:
+    try:
+        with tempfile.TemporaryDirectory(prefix="graphrt-build-") as folder:
+            Path(folder, "unit.cpp").write_text(source, encoding="utf-8")
+            # Left alone, zig keeps a second copy of everything in the home folder, and fails if it is read-only.
+            environment = {**os.environ, "ZIG_GLOBAL_CACHE_DIR": folder, "ZIG_LOCAL_CACHE_DIR": folder}
+            result = subprocess.run(
+                [*arguments, "unit.cpp", "-o", "unit.so"],
+                cwd=folder,
+                env=environment,
+                capture_output=True,
+                text=True,
+                errors="replace",
+            )
+            if result.returncode != 0:
+                raise CompileError(
+                    f"the host compiler {arguments[0]} failed with status {result.returncode}; "
+                    f"set CXX to another (g++ or clang++) if the fault is its own:\n{result.stderr[:4000]}"
+                )
+            return Path(folder, "unit.so").read_bytes()
+    except OSError as error:
+        raise CompileError(
+            f"could not build with the host compiler {arguments[0]} ({error}); "
+            "check that CXX names a C++ compiler and that TMPDIR is writable"
+        ) from error
+
+
+@functools.cache
+def _processor() -> str:
+    """What `-march=native` depends on, since machines may share a cache."""
+    try:
+        with open("/proc/cpuinfo") as info:
+            first = info.read(8192).split("\n\n")[0]
+    except OSError:
+        return platform.node()
+    return "\n".join(line for line in first.splitlines() if line.startswith(("model", "flags", "Features", "CPU part")))

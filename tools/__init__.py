@@ -1,0 +1,1 @@
+"""Tools for developing graphrt. They are not installed with it."""
