@@ -1,0 +1,236 @@
+// Runs the threads of one block on the calling host thread. Kernels do not include this: it is compiled once,
+// into whatever launches them, and each host thread has a Scheduler of its own.
+//
+// A thread runs until it returns or has to wait in a collective. Only a thread that waits keeps a stack, so a
+// block with no collectives is a plain loop on one stack. Threads that have returned count as having arrived.
+#pragma once
+
+#include "fiber.h"
+#include "thread.h"
+
+namespace graphrt::simt {
+
+struct SchedulerOptions {
+  // Room for kMaxBlockThreads stacks, `stack_stride` bytes each, both multiples of 16. Guards are the owner's
+  // job.
+  char* stacks;
+  Word stack_stride;
+  // Which of `count` runnable threads goes next. If null, the order is fixed.
+  unsigned (*choose)(unsigned count) = nullptr;
+  // What a shuffle gets from a lane that takes no part in it.
+  Word undefined_value = 0;
+};
+
+// Why a block was abandoned, and the collectives concerned; they may be one and the same.
+struct BlockFault {
+  const char* reason;
+  SourceLine site, other_site;
+};
+
+class Scheduler {
+ public:
+  explicit Scheduler(const SchedulerOptions& options) : options_(options) {}
+
+  // Null if every thread ran to its end.
+  const BlockFault* run(const Block& block, ThreadBody body) {
+    body_ = body;
+    fault_ = {};
+    prepare(block);
+    Slot& first = take_runnable();
+    give_stack(first);
+    switch_fiber(&caller_, &first);
+    return fault_.reason ? &fault_ : nullptr;
+  }
+
+  // The thread that is running, or that ran last.
+  const Thread& running() const { return *running_; }
+
+ private:
+  static constexpr unsigned kNoStack = ~0u;
+
+  struct Slot : Fiber, Thread {
+    Scheduler* scheduler;
+    unsigned stack;
+    const Request* request;  // On the thread's own stack, while it waits.
+    Word result;
+  };
+
+  struct Warp {
+    unsigned live, waiting;  // One bit per lane.
+  };
+
+  void prepare(const Block& block) {
+    unsigned rank = 0;
+    for (unsigned z = 0; z < block.shape.z; ++z) {
+      for (unsigned y = 0; y < block.shape.y; ++y) {
+        for (unsigned x = 0; x < block.shape.x; ++x, ++rank) {
+          Slot& slot = slots_[rank];
+          static_cast<Thread&>(slot) = {{x, y, z}, rank, &block, wait};
+          slot.scheduler = this;
+          slot.stack = kNoStack;
+        }
+      }
+    }
+    live_count_ = runnable_count_ = rank;
+    for (unsigned i = 0; i < rank; ++i) runnable_[i] = rank - 1 - i;
+    for (unsigned first = 0; first < rank; first += kWarpSize) {
+      warps_[first / kWarpSize] = {rank - first >= kWarpSize ? ~0u : (1u << (rank - first)) - 1, 0};
+    }
+    barrier_count_ = stacks_used_ = spare_count_ = 0;
+  }
+
+  Slot& take_runnable() {
+    const unsigned position = options_.choose ? options_.choose(runnable_count_) : runnable_count_ - 1;
+    running_ = &slots_[runnable_[position]];
+    runnable_[position] = runnable_[--runnable_count_];
+    return *running_;
+  }
+
+  void give_stack(Slot& slot) {
+    slot.stack = spare_count_ ? spare_stacks_[--spare_count_] : stacks_used_++;
+    const unsigned stagger = slot.stack % 16 * 256;  // Keeps the stacks' tops out of each other's cache sets.
+    char* const top = options_.stacks + (slot.stack + 1) * options_.stack_stride - stagger;
+    static_cast<Fiber&>(slot) = new_fiber(top, run_threads);
+  }
+
+  // Runs threads on one stack for as long as the next is one that has not started.
+  static void run_threads(Fiber*, Fiber* started) {
+    Slot* slot = static_cast<Slot*>(started);
+    Scheduler& self = *slot->scheduler;
+    for (;;) {
+      self.body_(*slot);
+      self.retire(*slot);
+      Slot& next = self.next_thread();
+      if (next.stack != kNoStack) {
+        self.spare_stacks_[self.spare_count_++] = slot->stack;
+        switch_fiber(slot, &next);
+        __builtin_unreachable();
+      }
+      next.stack = slot->stack;
+      slot = &next;
+    }
+  }
+
+  static Word wait(Thread& thread, const Request& request) {
+    Slot& slot = static_cast<Slot&>(thread);
+    Scheduler& self = *slot.scheduler;
+    slot.request = &request;
+    if (request.kind == Collective::kBarrier) {
+      self.arrive_at_barrier(slot);
+    } else {
+      self.arrive_in_warp(slot);
+    }
+    Slot& next = self.next_thread();
+    if (next.stack == kNoStack) self.give_stack(next);
+    if (&next != &slot) switch_fiber(&slot, &next);
+    return slot.result;
+  }
+
+  // Returns to the caller of run() instead, if no thread can go on.
+  Slot& next_thread() {
+    if (runnable_count_ == 0) leave(live_count_ ? deadlock() : BlockFault{});
+    return take_runnable();
+  }
+
+  [[noreturn]] void leave(const BlockFault& fault) {
+    fault_ = fault;
+    switch_fiber(running_, &caller_);
+    __builtin_unreachable();
+  }
+
+  // A barrier alone cannot deadlock, so some warp has a lane waiting for one that waits elsewhere.
+  BlockFault deadlock() const {
+    unsigned warp = 0;
+    while (warps_[warp].waiting == 0) ++warp;
+    const Slot* lanes = &slots_[warp * kWarpSize];
+    const Request& stuck = *lanes[__builtin_ctz(warps_[warp].waiting)].request;
+    const Request* elsewhere = &stuck;
+    for (unsigned rest = stuck.mask & warps_[warp].live; rest; rest &= rest - 1) {
+      const Request* request = lanes[__builtin_ctz(rest)].request;
+      if (request->mask != stuck.mask) elsewhere = request;
+    }
+    return {"a warp collective names a lane that waits somewhere else", stuck.site, elsewhere->site};
+  }
+
+  void retire(const Slot& slot) {
+    const unsigned warp = slot.rank / kWarpSize;
+    warps_[warp].live &= ~(1u << slot.rank % kWarpSize);
+    --live_count_;
+    // The others may have been waiting for this thread alone.
+    for (unsigned rest = warps_[warp].waiting; rest; rest &= (rest - 1) & warps_[warp].waiting) {
+      release_lanes_if_complete(warp, *slots_[warp * kWarpSize + __builtin_ctz(rest)].request);
+    }
+    if (barrier_count_) release_barrier_if_complete();
+  }
+
+  void release(Slot& slot, Word result) {
+    slot.result = result;
+    runnable_[runnable_count_++] = slot.rank;
+  }
+
+  void arrive_at_barrier(const Slot& slot) {
+    if (barrier_count_) {
+      const SourceLine site = slot.request->site, first = slots_[at_barrier_[0]].request->site;
+      if (site.line != first.line || site.file != first.file) {
+        leave({"threads of one block wait at different barriers", site, first});
+      }
+    }
+    at_barrier_[barrier_count_++] = slot.rank;
+    release_barrier_if_complete();
+  }
+
+  void release_barrier_if_complete() {
+    if (barrier_count_ < live_count_) return;
+    Word votes = 0;
+    for (unsigned i = 0; i < barrier_count_; ++i) votes += slots_[at_barrier_[i]].request->value;
+    while (barrier_count_) release(slots_[at_barrier_[--barrier_count_]], votes);
+  }
+
+  void arrive_in_warp(const Slot& slot) {
+    const Request& request = *slot.request;
+    const unsigned warp = slot.rank / kWarpSize, lane_bit = 1u << slot.rank % kWarpSize;
+    if (!(request.mask & lane_bit)) {
+      leave({"a lane calls a warp collective whose mask leaves it out", request.site, request.site});
+    }
+    warps_[warp].waiting |= lane_bit;
+    release_lanes_if_complete(warp, request);
+  }
+
+  // Every result is worked out here, because a lane that goes on first takes its Request with it.
+  void release_lanes_if_complete(unsigned warp, const Request& request) {
+    const unsigned members = request.mask & warps_[warp].live;
+    if (members & ~warps_[warp].waiting) return;
+    Slot* const lanes = &slots_[warp * kWarpSize];
+    unsigned ballot = 0;
+    for (unsigned rest = members; rest; rest &= rest - 1) {
+      const Request& other = *lanes[__builtin_ctz(rest)].request;
+      if (other.mask != request.mask) return;  // That lane has another collective to finish first.
+      if (other.kind != request.kind) {
+        leave({"lanes of one mask call different warp collectives", request.site, other.site});
+      }
+      if (other.value) ballot |= rest & -rest;
+    }
+    warps_[warp].waiting &= ~members;
+    for (unsigned rest = members; rest; rest &= rest - 1) {
+      Slot& lane = lanes[__builtin_ctz(rest)];
+      const unsigned source = lane.request->source;
+      if (request.kind != Collective::kShuffle) {
+        release(lane, ballot);
+      } else {
+        release(lane, members >> source & 1 ? lanes[source].request->value : options_.undefined_value);
+      }
+    }
+  }
+
+  const SchedulerOptions options_;
+  ThreadBody body_;
+  Fiber caller_;
+  BlockFault fault_;
+  Slot* running_;
+  unsigned live_count_, runnable_count_, barrier_count_, stacks_used_, spare_count_;
+  unsigned short runnable_[kMaxBlockThreads], at_barrier_[kMaxBlockThreads], spare_stacks_[kMaxBlockThreads];
+  Warp warps_[kMaxBlockThreads / kWarpSize];
+  Slot slots_[kMaxBlockThreads];
+};
+
+}  // namespace graphrt::simt

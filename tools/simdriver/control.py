@@ -1,0 +1,75 @@
+"""What a test can ask of the simulated driver in its own process."""
+
+import ctypes
+import functools
+import json
+import os
+from typing import Any
+
+LIBRARY_VARIABLE = "SIMDRIVER_LIBRARY"
+
+
+def active() -> bool:
+    """Whether this process runs on the simulated driver. Everything else here needs that."""
+    library = os.environ.get(LIBRARY_VARIABLE)
+    return library is not None and os.path.dirname(library) in os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep)
+
+
+def counters() -> dict[str, int]:
+    """What is live now, and totals since the process began.
+
+    Live: allocations, bytes, host_allocations, modules, graphs (bodies not counted), execs, streams, events.
+    Totals: allocations_made, instantiations, graph_launches, kernels_run, host_synchronisations, node_updates.
+    """
+    return dict(json.loads(_text("simdriver_counters")))
+
+
+def last_graph() -> list[dict[str, Any]]:
+    """The nodes of the graph last instantiated, in the order that they were added.
+
+    Each has "kind" ("kernel", "empty", "conditional", "host" or "event_record") and "dependencies", as indices into its
+    own list. A kernel has "name", "grid", "block" and "shared_bytes"; a conditional has "type" ("if", "while" or
+    "switch") and "bodies", each a list like this one.
+    """
+    return list(json.loads(_text("simdriver_last_graph")))
+
+
+def last_message() -> str:
+    """The explanation of the latest refusal or fault."""
+    return _text("simdriver_last_message")
+
+
+def reseed(seed: int) -> None:
+    """Restart the sequence that orders streams, nodes, blocks and threads."""
+    _library().simdriver_reseed(ctypes.c_uint64(seed))
+
+
+def fail_next(function_name: str, error_code: int, after: int = 0) -> None:
+    """Let `after` calls of a function such as "cuMemAlloc" through, then make one return `error_code` and do nothing.
+
+    An `error_code` of 0 withdraws a failure that has not happened yet.
+    """
+    if not _library().simdriver_fail_next(function_name.encode(), int(error_code), after):
+        raise ValueError(f"the simulated driver has no function {function_name!r}; give the name with no _v2 suffix")
+
+
+def clear_fault() -> None:
+    """Forget a sticky fault, which no real driver can do. The work that was queued behind it stays dropped."""
+    _library().simdriver_clear_fault()
+
+
+def _text(function_name: str) -> str:
+    function = getattr(_library(), function_name)
+    function.restype = ctypes.c_void_p
+    address = ctypes.c_void_p(function())
+    try:
+        return ctypes.string_at(address).decode(errors="replace")
+    finally:
+        _library().simdriver_free_text(address)
+
+
+@functools.cache
+def _library() -> ctypes.CDLL:
+    if not active():
+        raise RuntimeError("this process is not on the simulated driver; start it with `python -m tools.simdriver`")
+    return ctypes.CDLL(os.environ[LIBRARY_VARIABLE])

@@ -1,0 +1,198 @@
+#include "entries.h"
+
+#include "device.h"
+#include "graph.h"
+
+namespace simdriver {
+namespace {
+
+// The ABIs here are those of this version and before. A newer one may differ, so it is not handed out.
+constexpr int kNewestVersion = 13000;
+
+enum Policy : unsigned {
+  kNeedsInit = 1,
+  kNeedsContext = 2,
+  kFailsAfterFault = 4,
+  kReleases = 8,  // Takes effect even after a fault, so that a fault does not also count as a leak.
+  kOnDevice = kNeedsInit | kFailsAfterFault,
+  kInContext = kOnDevice | kNeedsContext,
+};
+
+struct Entry {
+  const char* name;
+  unsigned policy;
+  int since_version;
+  void* address;
+};
+
+struct Injection {
+  const char* name;
+  CUresult error;
+  unsigned calls_to_let_through;
+};
+
+std::vector<Injection>& injections = *new std::vector<Injection>;
+
+CUresult injected_failure(const char* name) {
+  for (Injection& injection : injections) {
+    if (injection.error && strcmp(injection.name, name) == 0 && injection.calls_to_let_through-- == 0) {
+      return refuse(std::exchange(injection.error, CUDA_SUCCESS), "this failure was injected by fail_next");
+    }
+  }
+  return CUDA_SUCCESS;
+}
+
+CUresult admit(const Entry& entry) {
+  RETURN_IF_FAILED(injected_failure(entry.name));
+  if (entry.policy & kNeedsInit && !initialised)
+    return refuse(CUDA_ERROR_NOT_INITIALIZED, "call cuInit first");
+  if (entry.policy & kNeedsContext) RETURN_IF_FAILED(require_context());
+  return entry.policy & kFailsAfterFault && !(entry.policy & kReleases) ? fault.error : CUDA_SUCCESS;
+}
+
+CUresult conclude(const Entry& entry, CUresult status) {
+  if (!(entry.policy & kFailsAfterFault) || !fault.error) return status;
+  // Finalisers release things, and have nobody to tell about an error.
+  if (!(entry.policy & kReleases)) fault.reported = true;
+  return fault.error;
+}
+
+// Wraps a function in what every call does.
+template <auto kFunction>
+struct Guarded;
+
+template <class... Arguments, CUresult (*kFunction)(Arguments...)>
+struct Guarded<kFunction> {
+  static inline Entry entry;
+
+  static CUresult call(Arguments... arguments) {
+    const Locked locked;
+    const char* const outer_call = std::exchange(current_call, entry.name);
+    CUresult status = admit(entry);
+    if (status == CUDA_SUCCESS) status = kFunction(arguments...);
+    current_call = outer_call;
+    return conclude(entry, status);
+  }
+};
+
+template <auto kFunction>
+Entry entry(const char* name, unsigned policy, int since_version = 0) {
+  return Guarded<kFunction>::entry = {name, policy, since_version,
+                                      reinterpret_cast<void*>(Guarded<kFunction>::call)};
+}
+
+// The name is taken before cuda.h's macros add a version to it. Where a name has two ABIs, the older comes
+// first.
+#define ENTRY(function, policy) entry<function>(#function, policy)
+const Entry kEntries[] = {
+    ENTRY(cuGetErrorName, 0),
+    ENTRY(cuGetErrorString, 0),
+    ENTRY(cuInit, 0),
+    ENTRY(cuDriverGetVersion, 0),
+    ENTRY(cuDeviceGetCount, kNeedsInit),
+    ENTRY(cuDeviceGet, kNeedsInit),
+    ENTRY(cuDeviceGetName, kNeedsInit),
+    ENTRY(cuDeviceGetAttribute, kNeedsInit),
+    ENTRY(cuDeviceTotalMem, kNeedsInit),
+    ENTRY(cuDevicePrimaryCtxRetain, kNeedsInit),
+    ENTRY(cuDevicePrimaryCtxRelease, kNeedsInit),
+    ENTRY(cuCtxGetCurrent, kNeedsInit),
+    ENTRY(cuCtxSetCurrent, kNeedsInit),
+    ENTRY(cuCtxPushCurrent, kNeedsInit),
+    ENTRY(cuCtxPopCurrent, kNeedsInit),
+    ENTRY(cuCtxGetDevice, kNeedsInit),
+    entry<get_context_device>("cuCtxGetDevice", kNeedsInit, 13000),
+    ENTRY(cuCtxSynchronize, kOnDevice),
+    entry<synchronize_context>("cuCtxSynchronize", kOnDevice, 13000),
+    ENTRY(cuModuleLoadData, kInContext),
+    ENTRY(cuModuleGetFunction, kInContext),
+    ENTRY(cuFuncGetAttribute, kInContext),
+    ENTRY(cuFuncSetAttribute, kInContext),
+    ENTRY(cuFuncGetParamInfo, kInContext),
+    ENTRY(cuMemAlloc, kInContext),
+    ENTRY(cuMemHostAlloc, kInContext),
+    ENTRY(cuMemGetInfo, kInContext),
+    ENTRY(cuMemHostGetDevicePointer, kInContext),
+    ENTRY(cuMemcpyHtoD, kInContext),
+    ENTRY(cuMemcpyDtoH, kInContext),
+    ENTRY(cuMemcpyDtoD, kInContext),
+    ENTRY(cuMemcpyHtoDAsync, kInContext),
+    ENTRY(cuMemcpyDtoHAsync, kInContext),
+    ENTRY(cuMemcpyDtoDAsync, kInContext),
+    ENTRY(cuMemsetD8, kInContext),
+    ENTRY(cuMemsetD32, kInContext),
+    ENTRY(cuMemsetD8Async, kInContext),
+    ENTRY(cuMemsetD32Async, kInContext),
+    ENTRY(cuStreamCreate, kInContext),
+    ENTRY(cuEventCreate, kInContext),
+    ENTRY(cuLaunchKernel, kInContext),
+    ENTRY(cuGraphInstantiateWithFlags, kInContext),
+    ENTRY(cuGraphExecKernelNodeSetParams, kInContext),
+    ENTRY(cuGraphUpload, kInContext),
+    ENTRY(cuGraphLaunch, kInContext),
+    ENTRY(cuPointerGetAttribute, kOnDevice),
+    ENTRY(cuStreamSynchronize, kOnDevice),
+    ENTRY(cuStreamQuery, kOnDevice),
+    ENTRY(cuStreamWaitEvent, kOnDevice),
+    ENTRY(cuEventRecord, kOnDevice),
+    ENTRY(cuEventQuery, kOnDevice),
+    ENTRY(cuEventSynchronize, kOnDevice),
+    entry<cuEventElapsedTime_v2>("cuEventElapsedTime", kOnDevice),
+    ENTRY(cuGraphCreate, kOnDevice),
+    ENTRY(cuGraphConditionalHandleCreate, kOnDevice),
+    ENTRY(cuGraphAddKernelNode, kOnDevice),
+    ENTRY(cuGraphAddEmptyNode, kOnDevice),
+    ENTRY(cuGraphAddHostNode, kOnDevice),
+    ENTRY(cuGraphAddEventRecordNode, kOnDevice),
+    ENTRY(cuGraphGetNodes, kOnDevice),
+    ENTRY(cuGraphNodeGetType, kOnDevice),
+    entry<add_node_without_edge_data>("cuGraphAddNode", kOnDevice),
+    entry<cuGraphAddNode_v2>("cuGraphAddNode", kOnDevice, 12030),
+    entry<get_edges_without_data>("cuGraphGetEdges", kOnDevice),
+    entry<cuGraphGetEdges_v2>("cuGraphGetEdges", kOnDevice, 12030),
+    ENTRY(cuModuleUnload, kInContext | kReleases),
+    ENTRY(cuMemFree, kInContext | kReleases),
+    ENTRY(cuMemFreeHost, kInContext | kReleases),
+    ENTRY(cuStreamDestroy, kOnDevice | kReleases),
+    ENTRY(cuEventDestroy, kOnDevice | kReleases),
+    ENTRY(cuGraphDestroy, kOnDevice | kReleases),
+    ENTRY(cuGraphExecDestroy, kOnDevice | kReleases),
+};
+#undef ENTRY
+
+const Entry* find_entry(const char* name, int version) {
+  const Entry* found = nullptr;
+  for (const Entry& candidate : kEntries) {
+    if (candidate.since_version <= version && strcmp(candidate.name, name) == 0) found = &candidate;
+  }
+  return found;
+}
+
+}  // namespace
+
+bool inject_failure(const char* name, CUresult error, unsigned after) {
+  // cuda.h makes the first a macro for the second.
+  if (strcmp(name, "cuGraphInstantiate") == 0) name = "cuGraphInstantiateWithFlags";
+  const Entry* target = find_entry(name, kNewestVersion);
+  if (!target) return false;
+  Injection* injection = nullptr;
+  for (Injection& earlier : injections) {
+    if (earlier.name == target->name) injection = &earlier;
+  }
+  *(injection ? injection : &injections.emplace_back()) = {target->name, error, after};
+  return true;
+}
+
+}  // namespace simdriver
+
+using namespace simdriver;
+
+SIMDRIVER_EXPORT CUresult cuGetProcAddress(const char* name, void** address, int version, cuuint64_t flags,
+                                           CUdriverProcAddressQueryResult* status) {
+  const bool is_simulated =
+      version <= kNewestVersion && flags != CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM;
+  const Entry* found = is_simulated ? find_entry(name, version) : nullptr;
+  *address = found ? found->address : nullptr;
+  if (status) *status = found ? CU_GET_PROC_ADDRESS_SUCCESS : CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND;
+  return CUDA_SUCCESS;
+}

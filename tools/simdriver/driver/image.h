@@ -1,0 +1,45 @@
+// What the driver and a module's host twin know of each other.
+#pragma once
+
+#include "cpu/simt/thread.h"
+
+#define SIMDRIVER_EXPORT extern "C" __attribute__((visibility("default")))
+
+namespace simdriver {
+
+namespace simt = graphrt::simt;
+
+struct Parameter {
+  unsigned offset, size;
+};
+
+// As the real compiler reported them.
+struct Resources {
+  unsigned registers, shared_bytes, local_bytes;
+  unsigned launch_bound;  // 0 if there is none.
+};
+
+struct KernelImage {
+  const char* name;
+  simt::ThreadBody body;
+  Resources resources;
+  const Parameter* parameters;
+  unsigned parameter_count;
+};
+
+// What device code asks of the driver. The last three end the kernel.
+struct Services {
+  void (*set_conditional)(unsigned long long handle, unsigned value);
+  long long (*nanoseconds)();
+  void (*misaligned)(simt::SourceLine site, unsigned long long address, unsigned alignment);
+  void (*out_of_bounds)(simt::SourceLine site);
+  void (*trap)(simt::SourceLine site);
+};
+
+// Exported by each twin as `simdriver_module`.
+struct ModuleImage {
+  const KernelImage* kernels;  // Ends with one that has no name.
+  const Services** services;   // Set by the driver.
+};
+
+}  // namespace simdriver

@@ -1,0 +1,84 @@
+// The start of every host twin: the device runtime, and the means to describe its kernels to the driver.
+#pragma once
+
+#include "cpu/simt.h"
+#include "image.h"
+
+namespace simdriver {
+
+static const Services* services;
+
+template <unsigned kOffset, unsigned kSize>
+struct At {
+  static constexpr Parameter parameter = {kOffset, kSize};
+};
+
+// Where a cubin says that a kernel's parameters are.
+template <class... Ats>
+struct Layout {
+  static constexpr Parameter parameters[] = {Ats::parameter..., {}};
+
+  template <class... Types>
+  static __forceinline__ void call(void (*kernel)(Types...), const char* arguments) {
+    static_assert(((sizeof(Types) == Ats::parameter.size) && ...),
+                  "a parameter has another size on the host");
+    kernel(*reinterpret_cast<const Types*>(arguments + Ats::parameter.offset)...);
+  }
+
+  template <auto kKernel>
+  static void run(simt::Thread& thread) {
+    call(kKernel, enter(thread));
+  }
+
+  template <auto kKernel>
+  static constexpr KernelImage describe(const char* name, Resources resources) {
+    return {name, run<kKernel>, resources, parameters, sizeof...(Ats)};
+  }
+
+  static __noinline__ const char* enter(simt::Thread& thread) {
+    simt::enter(thread);
+    return thread.block->arguments;
+  }
+};
+
+// What the compiler's alignment check passes to its handler; the bounds check's record begins in the same
+// way.
+struct CheckSite {
+  const char* file;
+  unsigned line, column;
+  const void* type;
+  unsigned char log2_alignment;
+};
+
+}  // namespace simdriver
+
+extern "C" {
+
+// Looking this up makes the loader allocate the calling thread's shared memory, so that it can be poisoned.
+__attribute__((visibility("default"))) thread_local char simdriver_thread_local;
+
+void cudaGraphSetConditional(unsigned long long handle, unsigned value) {
+  simdriver::services->set_conditional(handle, value);
+}
+
+void __ubsan_handle_type_mismatch_v1_abort(void* record, void* address) {
+  const auto& site = *static_cast<simdriver::CheckSite*>(record);
+  simdriver::services->misaligned({site.file, site.line}, reinterpret_cast<size_t>(address),
+                                  1u << site.log2_alignment);
+}
+
+void __ubsan_handle_out_of_bounds_abort(void* record, void*) {
+  const auto& site = *static_cast<simdriver::CheckSite*>(record);
+  simdriver::services->out_of_bounds({site.file, site.line});
+}
+
+void __ubsan_handle_local_out_of_bounds_abort() {
+  simdriver::services->out_of_bounds({"an unknown line", 0});
+}
+}
+
+inline long long clock64() { return simdriver::services->nanoseconds(); }
+
+inline void __trap(graphrt::simt::SourceLine site = graphrt::simt::caller()) {
+  simdriver::services->trap(site);
+}
