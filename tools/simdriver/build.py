@@ -37,6 +37,10 @@ def driver_library() -> Path:
     return cache.fetch("simdriver", ".so", ingredients, lambda: _build(compiler, headers)).path
 
 
+def is_zig(compiler: list[str]) -> bool:
+    return Path(compiler[0]).name == "zig"
+
+
 def _cuda_headers() -> Path:
     try:
         from cuda.pathfinder import find_nvidia_header_directory
@@ -50,7 +54,7 @@ def _cuda_headers() -> Path:
 
 def _build(compiler: list[str], headers: Path) -> bytes:
     # zig would spend minutes building its C++ library, of which the driver uses only what is in headers.
-    libraries = ["-nostdlib"] if Path(compiler[0]).name == "zig" else []
+    libraries = ["-nostdlib"] if is_zig(compiler) else []
     with tempfile.TemporaryDirectory(prefix="simdriver-build-") as folder:
         # One unit, so that the standard headers are parsed once.
         Path(folder, "unit.cpp").write_text("".join(f'#include "{path}"\n' for path in sorted(SOURCES.glob("*.cpp"))))

@@ -14,7 +14,7 @@ from graphrt.errors import CompileError
 from graphrt.toolchain import cache, host
 from graphrt.toolchain.sources import kernels_dir
 from tools.simdriver import cubin
-from tools.simdriver.build import SOURCES
+from tools.simdriver.build import SOURCES, is_zig
 
 _ARCHITECTURE = 90
 _SUCCESS, _INVALID_IMAGE, _NO_BINARY_FOR_GPU, _FILE_NOT_FOUND = 0, 200, 209, 301
@@ -39,11 +39,16 @@ def load(address: int) -> tuple[int, bytes]:
     source = _find_source(image)
     if source is None:
         return _FILE_NOT_FOUND, b"the cubin's source is not in the kernel cache; compile it with compile_cubin"
-    flags = [f"-O{os.environ.get('SIMDRIVER_OPTIMIZE', '1')}", *_CHECKS]
     try:
-        return _SUCCESS, bytes(host.compile_library(_twin_source(source, image), flags).path)
+        return _SUCCESS, bytes(host.compile_library(_twin_source(source, image), _flags()).path)
     except CompileError as error:
         return _INVALID_IMAGE, f"{source} does not compile through the SIMT header: {error}".encode()
+
+
+def _flags() -> list[str]:
+    level = f"-O{os.environ.get('SIMDRIVER_OPTIMIZE', '1')}"
+    # zig reads -O1 as -O2 unless it is passed straight through to clang.
+    return [level, *(["-Xclang", level] if is_zig(host.command()) else []), *_CHECKS]
 
 
 def _find_source(image: bytes) -> Path | None:

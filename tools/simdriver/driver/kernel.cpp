@@ -16,6 +16,7 @@ namespace {
 
 constexpr size_t kStackBytes = 256 << 10;
 constexpr size_t kSharedRegionBytes = 256 << 10;
+constexpr size_t kBoobyTrapBytes = size_t{32} << 30;  // Wide enough for any index on either side.
 constexpr size_t kSharedAlignment = 16;
 constexpr size_t kCanariesCheckedPerKernel = 16;  // Enough to name the culprit in a small test.
 constexpr int kCaughtSignals[] = {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGTRAP};
@@ -34,6 +35,19 @@ struct Running {
   uintptr_t address;
 } running;
 thread_local bool in_kernel;
+
+struct Misalignment {
+  simt::SourceLine site;
+  uintptr_t address;
+  unsigned alignment;
+} latest_booby_trap;
+
+uintptr_t booby_trap_region() {
+  static const uintptr_t start = id_of(reserve_addresses(kBoobyTrapBytes));
+  return start;
+}
+
+bool is_booby_trapped(uintptr_t address) { return address - booby_trap_region() < kBoobyTrapBytes; }
 
 char* guarded_stacks() {
   char* const stacks = reserve_addresses(simt::kMaxBlockThreads * kStackBytes);
@@ -70,6 +84,11 @@ __attribute__((format(printf, 2, 3))) void blame_thread(CUresult error, const ch
               block.z, thread.x, thread.y, thread.z, reason);
 }
 
+void blame_misalignment(const Misalignment& access) {
+  blame_thread(CUDA_ERROR_MISALIGNED_ADDRESS, "%s:%u needs %u-byte alignment %s", access.site.file,
+               access.site.line, access.alignment, describe_address(access.address));
+}
+
 [[noreturn]] void abandon_kernel() { siglongjmp(running.escape, 1); }
 
 void on_signal(int signal, siginfo_t* info, void*) {
@@ -90,11 +109,13 @@ void blame_signal() {
   } else if (running.signal == SIGILL || running.signal == SIGTRAP) {
     blame_thread(CUDA_ERROR_ILLEGAL_INSTRUCTION,
                  "reached a trap, or code that the compiler took to be unreachable");
+  } else if (is_booby_trapped(running.address) || (running.address == 0 && latest_booby_trap.address)) {
+    // An x86 instruction that demands alignment faults without giving the address.
+    blame_misalignment(latest_booby_trap);
   } else if (running.address - id_of(shared_region_end()) < kSharedRegionBytes) {
     blame_thread(CUDA_ERROR_ILLEGAL_ADDRESS, "an access past the end of dynamic shared memory");
   } else if (running.address == 0) {
-    blame_thread(CUDA_ERROR_ILLEGAL_ADDRESS,
-                 "an access through a null or wild pointer; was it ever written?");
+    blame_thread(CUDA_ERROR_ILLEGAL_ADDRESS, "an access through a null, unwritten or misaligned pointer");
   } else {
     blame_thread(CUDA_ERROR_ILLEGAL_ADDRESS, "an access %s", describe_address(running.address));
   }
@@ -116,9 +137,13 @@ void set_conditional(unsigned long long handle, unsigned value) {
   *condition = {value, true, totals.kernels_run, thread};
 }
 
+unsigned long long booby_trap(simt::SourceLine site, unsigned long long address, unsigned alignment) {
+  latest_booby_trap = {site, address, alignment};
+  return booby_trap_region() + kBoobyTrapBytes / 2 + address % page_bytes();
+}
+
 void misaligned(simt::SourceLine site, unsigned long long address, unsigned alignment) {
-  blame_thread(CUDA_ERROR_MISALIGNED_ADDRESS, "%s:%u needs %u-byte alignment %s", site.file, site.line,
-               alignment, describe_address(address));
+  blame_misalignment(is_booby_trapped(address) ? latest_booby_trap : Misalignment{site, address, alignment});
   abandon_kernel();
 }
 
@@ -165,7 +190,7 @@ void run_blocks(const Launch& launch, const Function& function) {
 
 }  // namespace
 
-const Services kServices = {set_conditional, nanoseconds, misaligned, out_of_bounds, trap};
+const Services kServices = {set_conditional, nanoseconds, booby_trap, misaligned, out_of_bounds, trap};
 
 SignalCatcher::SignalCatcher() {
   stack_t stack = {};  // A stack of its own, in case the fault is an overflow.
@@ -190,6 +215,7 @@ void run_kernel(const Launch& launch, Table<Condition>* conditions) {
   running.name = function->image->name;
   running.conditions = conditions;
   running.signal = 0;
+  latest_booby_trap = {};
   if (sigsetjmp(running.escape, false) == 0) {
     in_kernel = true;
     run_blocks(launch, *function);

@@ -50,6 +50,36 @@ struct CheckSite {
   unsigned char log2_alignment;
 };
 
+// clang's alignment check passes over copies of whole structs, which is what vector accesses are. So the
+// casts that lead to them are checked instead.
+template <class To>
+struct Alignment {
+  static __forceinline__ To check(To value, simt::SourceLine) { return value; }
+};
+
+template <class T>
+struct Alignment<T*> {
+  static __forceinline__ T* check(T* pointer, simt::SourceLine site) {
+    if constexpr (__is_class(T) || __is_union(T)) {
+      const size_t address = reinterpret_cast<size_t>(pointer);
+      if (address % alignof(T)) return reinterpret_cast<T*>(services->booby_trap(site, address, alignof(T)));
+    }
+    return pointer;
+  }
+};
+
+template <class T>
+struct Alignment<T&> {
+  static __forceinline__ T& check(T& object, simt::SourceLine site) {
+    return *Alignment<T*>::check(&object, site);
+  }
+};
+
+template <class To, class From>
+__forceinline__ To checked_cast(From&& from, simt::SourceLine site = simt::caller()) {
+  return Alignment<To>::check(reinterpret_cast<To>(from), site);
+}
+
 }  // namespace simdriver
 
 extern "C" {
@@ -82,3 +112,5 @@ inline long long clock64() { return simdriver::services->nanoseconds(); }
 inline void __trap(graphrt::simt::SourceLine site = graphrt::simt::caller()) {
   simdriver::services->trap(site);
 }
+
+#define reinterpret_cast ::simdriver::checked_cast
