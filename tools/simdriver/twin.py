@@ -19,7 +19,8 @@ from tools.simdriver.build import SOURCES, is_zig
 _ARCHITECTURE = 90
 _SUCCESS, _INVALID_IMAGE, _NO_BINARY_FOR_GPU, _FILE_NOT_FOUND = 0, 200, 209, 301
 
-_CHECKS = ("-fsanitize=alignment,bounds", "-fno-sanitize-recover=all")
+# zig turns on every check for undefined behaviour at -O0, and much of it is defined on a GPU.
+_CHECKS = ("-fno-sanitize=undefined", "-fsanitize=alignment,bounds", "-fno-sanitize-recover=all")
 
 _INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*["<]([^">]+)[">].*$', re.MULTILINE)
 _ALIGNMENT = r"(?:alignas|__align__)\s*\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\)"

@@ -18,9 +18,9 @@ inline T update_atomically(T* address, Update update) {
 }  // namespace graphrt::simt
 
 // Overloads rather than templates, so that the operand converts as it does in CUDA.
-#define GRAPHRT_ATOMIC(name, T, updated)                                                   \
-  inline T name(T* address, T value) {                                                     \
-    return graphrt::simt::update_atomically(address, [=](T old) -> T { return updated; }); \
+#define GRAPHRT_ATOMIC(name, T, updated)                                                                    \
+  inline T name(T* address, T value) {                                                                      \
+    return graphrt::simt::update_atomically(address, [=]([[maybe_unused]] T old) -> T { return updated; }); \
   }
 #define GRAPHRT_NATIVE_ATOMIC(name, T, builtin) \
   inline T name(T* address, T value) { return builtin(address, value, __ATOMIC_RELAXED); }

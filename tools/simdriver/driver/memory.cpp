@@ -1,5 +1,6 @@
 #include "memory.h"
 
+#include <stddef.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
