@@ -32,7 +32,6 @@ _FLAGS = (
     "-ffp-contract=off",  # A fused multiply-add would make fusion show in the result.
     "-fno-math-errno",
     "-fno-trapping-math",
-    "-fopenmp-simd",
     "-shared",
     "-nostdlib",  # No standard headers or libraries: a kernel compiles in a tenth of the time.
 )

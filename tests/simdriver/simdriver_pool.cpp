@@ -15,11 +15,13 @@ static void run_thread(simt::Thread& thread) {
   sum(arguments.out, arguments.partial, arguments.finished, arguments.in);
 }
 
-extern "C" __attribute__((visibility("default"))) int run_blocks(const char* arguments, char* stacks, unsigned stride,
-                                                                 unsigned first, unsigned step, unsigned count) {
+extern "C" __attribute__((visibility("default"))) int run_blocks(const char* arguments, char* stacks,
+                                                                 unsigned stride, unsigned first,
+                                                                 unsigned step, unsigned count) {
   simt::Scheduler scheduler({stacks, stride});
   for (unsigned block = first; block < count; block += step) {
-    if (scheduler.run({{block, 0, 0}, {256, 1, 1}, {count, 1, 1}, arguments, nullptr}, run_thread)) return false;
+    if (scheduler.run({{block, 0, 0}, {256, 1, 1}, {count, 1, 1}, arguments, nullptr}, run_thread))
+      return false;
   }
   return true;
 }

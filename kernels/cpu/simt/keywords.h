@@ -43,8 +43,9 @@ static inline void resume(Thread& thread) {
 // A ThreadBody calls this before the kernel.
 static inline void enter(Thread& thread) {
   blockIdx = thread.block->index;
-  blockDim = thread.block->shape;
-  gridDim = thread.block->grid;
+  // Not assignments, which g++ routes through a temporary that stalls on store forwarding.
+  __builtin_memcpy(static_cast<void*>(&blockDim), &thread.block->shape, sizeof blockDim);
+  __builtin_memcpy(static_cast<void*>(&gridDim), &thread.block->grid, sizeof gridDim);
   resume(thread);
 }
 

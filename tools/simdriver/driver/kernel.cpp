@@ -14,7 +14,6 @@
 namespace simdriver {
 namespace {
 
-constexpr size_t kStackBytes = 256 << 10;
 constexpr size_t kSharedRegionBytes = 256 << 10;
 constexpr size_t kBoobyTrapBytes = size_t{32} << 30;  // Wide enough for any index on either side.
 constexpr size_t kSharedAlignment = 16;
@@ -49,17 +48,20 @@ uintptr_t booby_trap_region() {
 
 bool is_booby_trapped(uintptr_t address) { return address - booby_trap_region() < kBoobyTrapBytes; }
 
+// An odd number of pages, or every stack's top would compete for the same few entries of the TLB.
+size_t stack_bytes() { return (256 << 10) + page_bytes(); }
+
 char* guarded_stacks() {
-  char* const stacks = reserve_addresses(simt::kMaxBlockThreads * kStackBytes);
+  char* const stacks = reserve_addresses(simt::kMaxBlockThreads * stack_bytes());
   for (unsigned i = 0; i < simt::kMaxBlockThreads; ++i) {
-    mprotect(stacks + i * kStackBytes + page_bytes(), kStackBytes - page_bytes(), PROT_READ | PROT_WRITE);
+    mprotect(stacks + i * stack_bytes() + page_bytes(), stack_bytes() - page_bytes(), PROT_READ | PROT_WRITE);
   }
   return stacks;
 }
 
 simt::Scheduler& scheduler() {
   static auto* instance =
-      new simt::Scheduler({guarded_stacks(), kStackBytes, random_below, kPoison * 0x100000001ull});
+      new simt::Scheduler({guarded_stacks(), stack_bytes(), random_below, kPoison * 0x100000001ull});
   return *instance;
 }
 

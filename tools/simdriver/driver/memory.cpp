@@ -249,6 +249,8 @@ CUresult cuMemHostGetDevicePointer(CUdeviceptr* device_pointer, void* pointer, u
 
 CUresult cuPointerGetAttribute(void* value, CUpointer_attribute attribute, CUdeviceptr pointer) {
   const Allocation* allocation = allocation_holding(pointer, 1);
+  // Asking for the type is how a program learns that host memory is pageable, so that is no mistake.
+  if (!allocation && attribute == CU_POINTER_ATTRIBUTE_MEMORY_TYPE) return CUDA_ERROR_INVALID_VALUE;
   if (!allocation) return refuse(CUDA_ERROR_INVALID_VALUE, "the pointer is %s", describe_address(pointer));
   const auto answer = [&](auto result) {
     memcpy(value, &result, sizeof result);

@@ -1,0 +1,311 @@
+"""The handles that users compute with. They hold no data: each operation records a node."""
+
+from __future__ import annotations
+
+import inspect
+import operator
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy as np
+
+from graphrt.ir import sizes
+from graphrt.ir.memory import View
+from graphrt.ir.sizes import Dim
+from graphrt.recorder import Recorder
+from graphrt.registry import FUNCTIONS
+
+if TYPE_CHECKING:
+    from graphrt.graph import Graph
+
+
+def _operator(name: str, *, is_reflected: bool = False) -> Callable[..., Array]:
+    def method(self: Any, *other: Any) -> Array:
+        return FUNCTIONS["operator"](name, *((*other, self) if is_reflected else (self, *other)))
+
+    return method
+
+
+def _in_place(name: str) -> Callable[[Array, Any], Array]:
+    def method(self: Array, other: Any) -> Array:
+        return FUNCTIONS[name](self, other, out=self)
+
+    return method
+
+
+def _method(name: str) -> Callable[..., Array]:
+    def method(self: Array, *arguments: Any, **options: Any) -> Array:
+        return _call(self, name, (self, *arguments), options)
+
+    method.__name__ = name
+    method.__doc__ = f"The same as `gr.{name}` with this array first."
+    return method
+
+
+def _call(handle: Handle, name: str, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
+    function = FUNCTIONS.get(name)
+    if function is None:
+        raise handle._recorder.origin(name).error(f"graphrt has no np.{name}; write it with the functions that gr has")
+    try:
+        return function(*arguments, **options)
+    except TypeError:
+        signature = inspect.signature(function)
+        try:
+            signature.bind(*arguments, **options)
+        except TypeError as error:
+            takes = ", ".join(signature.parameters)
+            raise handle._recorder.origin(name).error(f"{error}; graphrt's {name} takes ({takes})") from None
+        raise
+
+
+class Handle:
+    """What Arrays and Sizes share: Python's operators, NumPy's dispatch, and having no value on the host."""
+
+    __slots__ = ("_recorder",)
+    __array_priority__ = 1000  # SciPy's sparse matrices defer to it.
+    _recorder: Recorder
+
+    __add__, __radd__ = _operator("add"), _operator("add", is_reflected=True)
+    __sub__, __rsub__ = _operator("subtract"), _operator("subtract", is_reflected=True)
+    __mul__, __rmul__ = _operator("multiply"), _operator("multiply", is_reflected=True)
+    __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", is_reflected=True)
+    __floordiv__, __rfloordiv__ = _operator("floor_divide"), _operator("floor_divide", is_reflected=True)
+    __mod__, __rmod__ = _operator("remainder"), _operator("remainder", is_reflected=True)
+    __pow__, __rpow__ = _operator("power"), _operator("power", is_reflected=True)
+    __and__, __rand__ = _operator("bitwise_and"), _operator("bitwise_and", is_reflected=True)
+    __or__, __ror__ = _operator("bitwise_or"), _operator("bitwise_or", is_reflected=True)
+    __xor__, __rxor__ = _operator("bitwise_xor"), _operator("bitwise_xor", is_reflected=True)
+    __lshift__, __rlshift__ = _operator("left_shift"), _operator("left_shift", is_reflected=True)
+    __rshift__, __rrshift__ = _operator("right_shift"), _operator("right_shift", is_reflected=True)
+    __lt__, __le__ = _operator("less"), _operator("less_equal")
+    __gt__, __ge__ = _operator("greater"), _operator("greater_equal")
+    __neg__, __pos__ = _operator("negative"), _operator("positive")
+    __abs__, __invert__ = _operator("absolute"), _operator("invert")
+
+    def __eq__(self, other: object) -> Any:
+        return FUNCTIONS["operator"]("equal", self, other)
+
+    def __ne__(self, other: object) -> Any:
+        return FUNCTIONS["operator"]("not_equal", self, other)
+
+    def __divmod__(self, other: Any) -> tuple[Any, Any]:
+        return self // other, self % other
+
+    def __rdivmod__(self, other: Any) -> tuple[Any, Any]:
+        return other // self, other % self
+
+    @property
+    def graph(self) -> Graph:
+        """The graph that this belongs to."""
+        return self._recorder.graph
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *arguments: Any, **options: Any) -> Any:
+        return _call(self, ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}", arguments, options)
+
+    def __array_function__(self, function: Any, types: Any, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
+        name = f"{function.__module__}.{function.__name__}".removeprefix("numpy.")
+        return _call(self, name, arguments, options)
+
+    def __bool__(self) -> bool:
+        self._refuse(
+            "bool",
+            "so Python's `if`, `while`, `and`, `or` and `not` cannot test it. Use `with g.if_(cond):`, "
+            "`with g.while_(lambda: cond):`, gr.where, or the operators & | ~",
+        )
+
+    def __float__(self) -> float:
+        self._refuse("float", "so it is not a Python number. Use x.astype(float) and gr's math functions, or g.output")
+
+    def __int__(self) -> int:
+        self._refuse("int", "so it is not a Python number. Use x.astype(int), or g.output and read the result")
+
+    def __index__(self) -> int:
+        self._refuse("index", "so Python cannot count or index with it. Use `with g.repeat(n):`, or g.constant(a)[i]")
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> NoReturn:
+        self._refuse(
+            "asarray",
+            "so NumPy cannot hold it. Use g.var to build an Array from others, g.constant(a)[i] to index a NumPy "
+            "array by it, or g.output and read the result",
+        )
+
+    def _refuse(self, action: str, advice: str) -> NoReturn:
+        raise self._recorder.origin(action).error(f"{self!r} has no value until the graph runs, {advice}")
+
+
+class Array(Handle):
+    """A handle to an array inside a graph. It behaves as a NumPy array does, and a scalar is a 0-d Array."""
+
+    __slots__ = ("_frozen", "_is_weak", "_scope", "_view")
+    __hash__ = None  # type: ignore[assignment]
+
+    def __init__(self, recorder: Recorder, view: View, *, is_weak: bool = False, frozen: str | None = None) -> None:
+        self._recorder = recorder
+        self._scope = recorder.scope
+        self._view = view
+        self._is_weak = is_weak  # Promotes as a Python number does.
+        self._frozen = frozen  # Why it may not be written.
+
+    @property
+    def shape(self) -> tuple[Any, ...]:
+        """An int for each axis whose size is known, and a `Size` for each that `bind` fixes."""
+        return tuple(Size.wrap(self._recorder, dim) for dim in self._view.shape)
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self._view.dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self._view.shape)
+
+    @property
+    def size(self) -> Any:
+        """The number of items: an int or a `Size`."""
+        return Size.wrap(self._recorder, self._view.size)
+
+    @property
+    def T(self) -> Array:
+        """A view with the axes reversed."""
+        return self.transpose()
+
+    @property
+    def mT(self) -> Array:
+        """A view with the last two axes swapped."""
+        return self.swapaxes(-1, -2)
+
+    def reshape(self, *shape: Any) -> Array:
+        """The same as `gr.reshape`; the shape may also be given as separate arguments."""
+        return FUNCTIONS["reshape"](self, shape[0] if len(shape) == 1 else shape)
+
+    def transpose(self, *axes: Any) -> Array:
+        """The same as `gr.transpose`; the axes may also be given as separate arguments."""
+        return FUNCTIONS["transpose"](self, axes[0] if len(axes) == 1 else axes or None)
+
+    def flatten(self) -> Array:
+        """A 1-d copy."""
+        return self.copy().reshape(-1)
+
+    def fill(self, value: Any) -> None:
+        """Set every item to `value`."""
+        self[...] = value
+
+    astype, copy, ravel, squeeze = _method("astype"), _method("copy"), _method("ravel"), _method("squeeze")
+    swapaxes, broadcast_to, diagonal = _method("swapaxes"), _method("broadcast_to"), _method("diagonal")
+    sum, prod, mean, std, var = _method("sum"), _method("prod"), _method("mean"), _method("std"), _method("var")
+    min, max, argmin, argmax = _method("min"), _method("max"), _method("argmin"), _method("argmax")
+    any, all, norm, trace, dot = _method("any"), _method("all"), _method("norm"), _method("trace"), _method("dot")
+    clip, round, cross, diag = _method("clip"), _method("round"), _method("cross"), _method("diag")
+    roll, pad, take, add_at = _method("roll"), _method("pad"), _method("take"), _method("add_at")
+    take_along_axis = _method("take_along_axis")
+
+    __iadd__, __isub__, __imul__ = _in_place("add"), _in_place("subtract"), _in_place("multiply")
+    __itruediv__, __ifloordiv__, __imod__ = _in_place("divide"), _in_place("floor_divide"), _in_place("remainder")
+    __iand__, __ior__, __ixor__ = _in_place("bitwise_and"), _in_place("bitwise_or"), _in_place("bitwise_xor")
+    __ilshift__, __irshift__ = _in_place("left_shift"), _in_place("right_shift")
+    __ipow__, __imatmul__ = _in_place("power"), _in_place("matmul")
+
+    def __matmul__(self, other: Any) -> Array:
+        return FUNCTIONS["matmul"](self, other)
+
+    def __rmatmul__(self, other: Any) -> Array:
+        return FUNCTIONS["matmul"](other, self)
+
+    def __getitem__(self, key: Any) -> Array:
+        return FUNCTIONS["getitem"](self, key)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        FUNCTIONS["setitem"](self, key, value)
+
+    def __len__(self) -> int:
+        shape = self._view.shape
+        if not shape or not isinstance(shape[0], int):
+            advice = "use x.shape[0], and `with g.repeat(x.shape[0]):` to loop" if shape else "it is a scalar"
+            raise self._recorder.origin("len").error(f"{self!r} has no length that Python can know: {advice}")
+        return shape[0]
+
+    def __iter__(self) -> Iterator[Array]:
+        return (self[index] for index in range(len(self)))
+
+    def __repr__(self) -> str:
+        name = self._view.buffer.name if self._view.is_whole else None
+        return f"Array({f'{name!r}, ' if name else ''}shape={self._view.shape}, dtype={self.dtype})"
+
+
+def _size_operator(exact: Callable[[Dim, Dim], Dim], name: str, *, is_reflected: bool = False) -> Callable[..., Any]:
+    def method(self: Size, other: Any) -> Any:
+        dim = self._partner(other)
+        if dim is None:
+            return _operator(name, is_reflected=is_reflected)(self, other)
+        try:
+            return Size.wrap(self._recorder, exact(dim, self._dim) if is_reflected else exact(self._dim, dim))
+        except ZeroDivisionError:
+            raise self._recorder.origin(name).error(f"the size {self} is divided by zero") from None
+
+    return method
+
+
+def _remainder(a: Dim, b: Dim) -> Dim:
+    return a - sizes.floor_divide(a, b) * b
+
+
+class Size(Handle):
+    """An integer that `bind` fixes, such as a named dimension.
+
+    `+ - * // %` with ints and Sizes give a Size. Any other arithmetic gives a scalar Array.
+    """
+
+    __slots__ = ("_dim",)
+
+    def __init__(self, recorder: Recorder, dim: Dim) -> None:
+        self._recorder = recorder
+        self._dim = dim
+
+    @staticmethod
+    def wrap(recorder: Recorder, dim: Dim) -> Any:
+        return dim if isinstance(dim, int) else Size(recorder, dim)
+
+    __add__ = __radd__ = _size_operator(operator.add, "add")
+    __mul__ = __rmul__ = _size_operator(operator.mul, "multiply")
+    __sub__ = _size_operator(operator.sub, "subtract")
+    __rsub__ = _size_operator(operator.sub, "subtract", is_reflected=True)
+    __floordiv__ = _size_operator(sizes.floor_divide, "floor_divide")
+    __rfloordiv__ = _size_operator(sizes.floor_divide, "floor_divide", is_reflected=True)
+    __mod__ = _size_operator(_remainder, "remainder")
+    __rmod__ = _size_operator(_remainder, "remainder", is_reflected=True)
+
+    def __neg__(self) -> Any:
+        return 0 - self
+
+    def __pow__(self, exponent: Any) -> Any:
+        if isinstance(exponent, int) and 0 <= exponent <= 8:
+            return Size.wrap(self._recorder, sizes.product([self._dim] * exponent))
+        return super().__pow__(exponent)
+
+    def __eq__(self, other: object) -> Any:
+        """True or False if that holds for all sizes, else a scalar Array."""
+        if not isinstance(other, Handle | int | float | np.generic | np.ndarray):
+            return NotImplemented
+        dim = self._partner(other)
+        if dim is not None:
+            difference = self._dim - dim
+            if difference == 0 or sizes.is_nonnegative(difference - 1) or sizes.is_nonnegative(-difference - 1):
+                return difference == 0
+        return super().__eq__(other)
+
+    def __ne__(self, other: object) -> Any:
+        equal = self.__eq__(other)
+        if isinstance(equal, bool):
+            return not equal
+        return equal if equal is NotImplemented else super().__ne__(other)
+
+    def __hash__(self) -> int:
+        return hash(self._dim)
+
+    def __repr__(self) -> str:
+        return str(self._dim)
+
+    def _partner(self, other: Any) -> Dim | None:
+        if isinstance(other, Size) and other._recorder is self._recorder:
+            return other._dim
+        return int(other) if isinstance(other, int | np.integer) else None

@@ -1,0 +1,1 @@
+"""The devices. A back end knows kernels, conditionals and memory, and no operation by name."""

@@ -1,0 +1,142 @@
+"""What an executable needs of a device."""
+
+from __future__ import annotations
+
+import abc
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple, Protocol, TypeVar
+
+import numpy as np
+
+from graphrt.errors import GraphError
+from graphrt.ir.kernel import Kernel, Target
+from graphrt.ir.memory import Buffer
+from graphrt.ir.node import Node, Region
+
+T = TypeVar("T")
+
+# Each run of a compiler has a fixed cost, and time that grows faster than the source past this.
+_KERNELS_PER_UNIT = 32
+
+
+class Memory(Protocol):
+    """Memory of the device, which lasts as long as this object."""
+
+    @property
+    def address(self) -> int: ...
+
+
+class Call(NamedTuple):
+    """One launch of one kernel. The only words that are not yet numbers are signals."""
+
+    symbol: str
+    words: Sequence[int | Buffer]
+    grid: tuple[int, int, int]
+    block: int
+
+
+Calls = Mapping[Node, Sequence[Call]]
+
+
+class Backend(abc.ABC):
+    """One executable's use of a device. Launches and copies take effect in the order of the calls."""
+
+    name: str
+    target: Target
+    ordinal: int | None = None  # Of the GPU.
+    cancel_address = 0  # Of the word that loops on the device poll.
+    is_closing = False
+    compilations = 0
+    status: Memory
+    frame: Memory
+
+    @abc.abstractmethod
+    def load(self, kernels: Iterable[Kernel], frame_words: int) -> None:
+        """Compile and load the kernels. `frame_words` is the length of every frame that will be passed."""
+
+    @abc.abstractmethod
+    def allocate(self, nbytes: int, purpose: str) -> Memory:
+        """Memory with unspecified contents, aligned to 256 bytes."""
+
+    @abc.abstractmethod
+    def upload(self, address: int, array: np.ndarray) -> None:
+        """Copy a dense array, which the caller may change afterwards."""
+
+    @abc.abstractmethod
+    def download(self, address: int, array: np.ndarray) -> None:
+        """Fill a dense array. Call `wait` first."""
+
+    @abc.abstractmethod
+    def copy(self, target: int, source: int, nbytes: int) -> None: ...
+
+    @abc.abstractmethod
+    def run_once(self, region: Region, calls: Calls) -> None:
+        """Run nodes that use no frame, and cannot fail or loop."""
+
+    @abc.abstractmethod
+    def instantiate(self, region: Region, calls: Calls) -> Any:
+        """Something to pass to `select`, which is freed when it is no longer referenced."""
+
+    @abc.abstractmethod
+    def select(self, instance: Any, frame: np.ndarray, owners: object) -> None:
+        """Choose what later launches run. `owners` is kept alive until they are done."""
+
+    @abc.abstractmethod
+    def launch(self, count: int, stream: Any) -> None: ...
+
+    @abc.abstractmethod
+    def wait(self) -> None:
+        """Return when all work is done."""
+
+    @abc.abstractmethod
+    def close(self, *, finishes_work: bool) -> None:
+        """Let go of everything, once the work has finished or, without `finishes_work`, its loops have been stopped."""
+
+    def interrupt(self) -> None:
+        """From any thread: stop the loops of all launches, for good."""
+        self.is_closing = True
+
+    def stop_loops(self) -> None:  # noqa: B027
+        """End the loops of the launches so far, and wait for them."""
+
+    def keep_until_done(self, owners: object) -> None:  # noqa: B027
+        """Keep `owners` alive for the work so far."""
+
+    def follow(self, stream: Any) -> None:  # noqa: B027
+        """Order later work after what is queued on a CUDA stream now, unless that is None."""
+
+    def precede(self, stream: Any) -> None:  # noqa: B027
+        """Order what is queued on a CUDA stream later after the work so far."""
+
+
+def closed_error() -> GraphError:
+    return GraphError("this executable has been closed; compile the graph again for another")
+
+
+def translation_units(kernels: Iterable[Kernel], prelude: str) -> list[tuple[str, list[str]]]:
+    """Sources that define each distinct kernel once, with the symbols of each."""
+    distinct = list({kernel.symbol: kernel for kernel in kernels}.values())
+    batches = (distinct[start : start + _KERNELS_PER_UNIT] for start in range(0, len(distinct), _KERNELS_PER_UNIT))
+    return [(_unit(batch, prelude), [kernel.symbol for kernel in batch]) for batch in batches]
+
+
+def _unit(kernels: Sequence[Kernel], prelude: str) -> str:
+    headers = dict.fromkeys([prelude, *(header for kernel in kernels for header in kernel.headers)])
+    lines = [f'#include "{header}"' for header in headers]
+    for kernel in kernels:
+        space = f"graphrt::of_{kernel.symbol}"
+        lines += ["", f"namespace {space} {{", kernel.source, "}", f"GRAPHRT_ENTRY({kernel.symbol}, {space}::Kernel)"]
+    return "\n".join(lines) + "\n"
+
+
+def available_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def in_parallel(jobs: Sequence[Callable[[], T]]) -> list[T]:
+    if len(jobs) < 2:
+        return [job() for job in jobs]
+    with ThreadPoolExecutor(min(len(jobs), available_cores())) as pool:
+        return list(pool.map(lambda job: job(), jobs))

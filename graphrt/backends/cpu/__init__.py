@@ -1,0 +1,1 @@
+"""The CPU back end: a flat program of native calls and jumps."""

@@ -1,0 +1,116 @@
+"""Runs launches on the calling thread and the executor's pool, with the GIL released."""
+
+from __future__ import annotations
+
+import _ctypes
+import ctypes
+import functools
+import os
+import weakref
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from graphrt.backends.base import Backend, Calls, available_cores, closed_error, in_parallel, translation_units
+from graphrt.backends.cpu.executor import FlatProgram, Machine, executor, load_library
+from graphrt.backends.status import clear_status
+from graphrt.errors import DeviceError, GraphError
+from graphrt.ir.kernel import Kernel, Target
+from graphrt.ir.node import Region
+from graphrt.toolchain import host
+
+_ALIGNMENT = 256
+_ONE_LAUNCH = ctypes.c_int64(1)
+
+
+def thread_count() -> int:
+    text = os.environ.get("GRAPHRT_NUM_THREADS", "").strip()
+    if text and not (text.isdecimal() and int(text) > 0):
+        raise GraphError(f"GRAPHRT_NUM_THREADS is {text!r}; set it to a whole number of at least 1, or unset it")
+    return min(int(text or available_cores()), 256)
+
+
+class HostMemory:
+    def __init__(self, nbytes: int, purpose: str) -> None:
+        # The system promises more than it has, and kills the process when it is taken up.
+        installed = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+        try:
+            if nbytes > installed:
+                raise MemoryError
+            self._block = np.zeros(nbytes + _ALIGNMENT, np.uint8)
+        except MemoryError:
+            raise DeviceError(
+                f"out of memory: {purpose} needs {nbytes:,} bytes, and this machine has {installed:,} in all; "
+                "use smaller shapes or dtypes"
+            ) from None
+        self.address = -(-self._block.ctypes.data // _ALIGNMENT) * _ALIGNMENT
+
+
+class CpuBackend(Backend):
+    name = "cpu"
+    target = Target("cpu")
+
+    def __init__(self) -> None:
+        self._machine = Machine(threads=thread_count())
+        self._machine_pointer = ctypes.byref(self._machine)
+        self._entry_points: dict[str, int] = {}
+        self._libraries: list[ctypes.CDLL] = []
+        self._selected: object = None
+
+    def load(self, kernels: Iterable[Kernel], frame_words: int) -> None:
+        units = translation_units(kernels, "cpu/prelude.h")
+        jobs: list[Callable[[], Any]] = [functools.partial(host.compile_library, source) for source, _ in units]
+        jobs.append(executor)
+        entries = in_parallel(jobs)[:-1]
+        self._replay, self._resume = executor().graphrt_replay, executor().graphrt_resume
+        for entry, (_, symbols) in zip(entries, units, strict=True):
+            self.compilations += entry.was_built
+            self._libraries.append(library := load_library(entry.path))
+            # Not at exit, when a daemon thread may still be running its code.
+            weakref.finalize(library, _ctypes.dlclose, library._handle).atexit = False
+            for symbol in symbols:
+                self._entry_points[symbol] = ctypes.addressof(ctypes.c_char.in_dll(library, symbol))
+
+    def allocate(self, nbytes: int, purpose: str) -> HostMemory:
+        return HostMemory(nbytes, purpose)
+
+    def upload(self, address: int, array: np.ndarray) -> None:
+        ctypes.memmove(address, array.ctypes.data, array.nbytes)
+
+    def download(self, address: int, array: np.ndarray) -> None:
+        ctypes.memmove(array.ctypes.data, address, array.nbytes)
+
+    def copy(self, target: int, source: int, nbytes: int) -> None:
+        ctypes.memmove(target, source, nbytes)
+
+    def run_once(self, region: Region, calls: Calls) -> None:
+        # With a status of its own, so that it is not counted, nor skipped after a failure.
+        once = CpuBackend()
+        once._replay, once._resume = self._replay, self._resume
+        once.status, once.frame = once.allocate(_ALIGNMENT, "the status block"), self.frame
+        clear_status(once, launches=0)
+        once.select(self.instantiate(region, calls), np.empty(0, np.uint64), None)
+        once.launch(1, None)
+
+    def instantiate(self, region: Region, calls: Calls) -> FlatProgram:
+        return FlatProgram(region, calls, self._entry_points)
+
+    def select(self, instance: FlatProgram, frame: np.ndarray, owners: object) -> None:
+        self._selected = instance, owners
+        self._machine.program, self._machine.status = instance.address, self.status.address
+        self.upload(self.frame.address, frame)
+
+    def launch(self, count: int, stream: Any) -> None:
+        is_done = self._replay(self._machine_pointer, _ONE_LAUNCH if count == 1 else ctypes.c_int64(count))
+        while not is_done:
+            if self.is_closing:
+                raise closed_error()
+            is_done = self._resume(self._machine_pointer)
+
+    def wait(self) -> None:
+        """A launch has ended when it returns."""
+
+    def close(self, *, finishes_work: bool) -> None:
+        self._selected = None
+        self._libraries.clear()

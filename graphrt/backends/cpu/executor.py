@@ -1,0 +1,118 @@
+"""The flat program that `kernels/cpu/executor.cpp` runs, whose layouts this file mirrors."""
+
+from __future__ import annotations
+
+import ctypes
+import enum
+import os
+import threading
+from collections.abc import Mapping
+
+import numpy as np
+
+from graphrt.backends.base import Calls
+from graphrt.control.conditional import Conditional
+from graphrt.errors import CompileError
+from graphrt.ir.memory import Buffer
+from graphrt.ir.node import Region, walk_nodes
+from graphrt.toolchain import host
+
+_lock = threading.Lock()
+_loaded: list[ctypes.CDLL] = []  # At most one, never unloaded: its worker threads outlive every executable.
+
+
+class _Opcode(enum.IntEnum):
+    CALL, JUMP, JUMP_IF_ZERO, LOOP_IF_NONZERO, SWITCH, END = range(6)
+
+
+class Machine(ctypes.Structure):
+    _fields_ = (
+        ("program", ctypes.c_void_p),
+        ("status", ctypes.c_void_p),
+        ("threads", ctypes.c_int64),
+        ("counter", ctypes.c_int64),
+        ("launches_left", ctypes.c_int64),
+    )
+
+
+def load_library(path: os.PathLike[str]) -> ctypes.CDLL:
+    try:
+        return ctypes.CDLL(os.fspath(path))
+    except OSError as error:
+        raise CompileError(
+            f"cannot load compiled kernels ({error}); set GRAPHRT_CACHE_DIR to a folder that allows execution"
+        ) from None
+
+
+def executor() -> ctypes.CDLL:
+    if not _loaded:
+        path = host.compile_library('#include "cpu/executor.cpp"\n').path
+        with _lock:
+            if not _loaded:
+                library = load_library(path)
+                library.graphrt_replay.restype = library.graphrt_resume.restype = ctypes.c_bool
+                library.graphrt_reset_pool()
+                os.register_at_fork(after_in_child=library.graphrt_reset_pool)
+                _loaded.append(library)
+    return _loaded[0]
+
+
+class FlatProgram:
+    """Instructions, and the block of words that holds their arguments and signals."""
+
+    def __init__(self, region: Region, calls: Calls, entry_points: Mapping[str, int]) -> None:
+        self._calls, self._entry_points = calls, entry_points
+        nodes = list(walk_nodes(region))
+        signals = [node.signal for node in nodes if isinstance(node, Conditional)]
+        self._words = np.zeros(len(signals) + sum(len(call.words) for node in nodes for call in calls[node]), np.uint64)
+        self._start = self._words.ctypes.data
+        self._signals = {signal: self._start + 8 * index for index, signal in enumerate(signals)}
+        self._used = len(signals)
+        self._code: list[list[int]] = []
+        self._add_region(region)
+        self._emit(_Opcode.END)
+        self._instructions = np.array(self._code, np.uint64)
+        self.address: int = self._instructions.ctypes.data
+        del self._calls, self._code
+
+    def _add_region(self, region: Region) -> None:
+        for node in region:
+            for call in self._calls[node]:
+                words = [self._signals[word] if isinstance(word, Buffer) else word % 2**64 for word in call.words]
+                self._words[self._used : self._used + len(words)] = words
+                self._emit(_Opcode.CALL, self._start + 8 * self._used, self._entry_points[call.symbol])
+                self._used += len(words)
+            if isinstance(node, Conditional):
+                self._add_conditional(node, self._signals[node.signal])
+
+    def _add_conditional(self, node: Conditional, signal: int) -> None:
+        if node.form == "while":
+            skip = self._emit(_Opcode.JUMP_IF_ZERO, signal)
+            start = len(self._code)
+            self._add_region(node.bodies[0])
+            self._emit(_Opcode.LOOP_IF_NONZERO, signal, start)
+            self._land([skip])
+            return
+        # One jump for each body but an if's first, and one for when none runs.
+        entries: list[list[list[int]]]
+        if node.form == "if":
+            entries = [[], [self._emit(_Opcode.JUMP_IF_ZERO, signal)]]
+        else:
+            self._emit(_Opcode.SWITCH, signal, len(node.bodies))
+            entries = [[self._emit(_Opcode.JUMP)] for _ in range(len(node.bodies) + 1)]
+        exits = [jump for jumps in entries[len(node.bodies) :] for jump in jumps]
+        for body, jumps in zip(node.bodies, entries, strict=False):
+            self._land(jumps)
+            self._add_region(body)
+            if body is not node.bodies[-1]:
+                exits.append(self._emit(_Opcode.JUMP))
+        self._land(exits)
+
+    def _emit(self, opcode: _Opcode, operand: int = 0, target: int = 0) -> list[int]:
+        self._code.append([opcode, operand, target])
+        return self._code[-1]
+
+    def _land(self, jumps: list[list[int]]) -> None:
+        """Make the jumps go to the next instruction."""
+        for jump in jumps:
+            jump[2] = len(self._code)

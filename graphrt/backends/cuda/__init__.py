@@ -1,0 +1,1 @@
+"""The CUDA back end: one explicit graph, through the driver API."""

@@ -1,0 +1,127 @@
+"""The one module that imports `cuda.bindings.driver`: checked calls, devices, and handles that free themselves."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import os
+import weakref
+from typing import Any
+
+from graphrt.errors import DeviceError
+from graphrt.toolchain.nvrtc import INSTALL_HINT
+
+OLDEST_DRIVER = 12040  # Conditional nodes.
+_USE_THE_CPU = 'compile with device="cpu" to run without a GPU'
+
+
+@functools.cache
+def api() -> Any:
+    try:
+        ctypes.CDLL("libcuda.so.1")  # Much quicker to miss than the bindings are to import.
+    except OSError:
+        raise DeviceError(
+            f"no CUDA driver: libcuda.so.1 was not found; install NVIDIA's driver, or {_USE_THE_CPU}"
+        ) from None
+    try:
+        from cuda.bindings import driver
+    except ImportError as error:
+        raise DeviceError(f"cuda.bindings is not installed ({error}); {INSTALL_HINT}, or {_USE_THE_CPU}") from None
+    return driver
+
+
+def call(name: str, *arguments: Any) -> Any:
+    """The driver function's result, or its results if it has several."""
+    status, *results = getattr(api(), name)(*arguments)
+    if status:
+        raise failure(name, status)
+    return results[0] if len(results) == 1 else results
+
+
+def failure(name: str, status: Any) -> DeviceError:
+    description = (api().cuGetErrorString(status)[1] or b"").decode()
+    return DeviceError(f"{name} failed with {status.name}: {description}")
+
+
+class Device:
+    """A GPU. `with device:` makes its primary context current, and restores the caller's afterwards."""
+
+    def __init__(self, ordinal: int) -> None:
+        self.ordinal = ordinal
+        self.driver_version: int = call("cuDriverGetVersion")
+        handle = call("cuDeviceGet", ordinal)
+        self.name: str = call("cuDeviceGetName", 256, handle).split(b"\0")[0].decode()
+        attributes = api().CUdevice_attribute
+        major = call("cuDeviceGetAttribute", attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, handle)
+        minor = call("cuDeviceGetAttribute", attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, handle)
+        self.architecture = f"sm_{major}{minor}"
+        self.context = call("cuDevicePrimaryCtxRetain", handle)
+        self.process = os.getpid()
+
+    def __enter__(self) -> None:
+        if os.getpid() != self.process:
+            raise DeviceError('CUDA cannot be used in a forked child; start the process with the "spawn" method')
+        call("cuCtxPushCurrent", self.context)
+
+    def __exit__(self, *exception: object) -> None:
+        api().cuCtxPopCurrent()
+
+
+@functools.cache
+def open_device(ordinal: int) -> Device:
+    try:
+        call("cuInit", 0)
+    except (RuntimeError, OSError) as error:
+        raise DeviceError(f"the CUDA driver could not be loaded ({error}); {_USE_THE_CPU}") from None
+    except DeviceError as error:
+        if str(error).startswith("cuInit"):
+            raise DeviceError(f"no usable GPU: {error}; {_USE_THE_CPU}") from None
+        raise
+    version, count = call("cuDriverGetVersion"), call("cuDeviceGetCount")
+    if version < OLDEST_DRIVER:
+        raise DeviceError(
+            f"the driver is for CUDA {version_text(version)}; update it to 12.4 or later, or {_USE_THE_CPU}"
+        )
+    if ordinal >= count:
+        raise DeviceError(f"there is no device cuda:{ordinal}, since this process sees {count}; choose a lower number")
+    return Device(ordinal)
+
+
+def version_text(version: int) -> str:
+    return f"{version // 1000}.{version % 1000 // 10}"
+
+
+class Owned:
+    """A driver object that is destroyed, by the function named `destroy`, when this is no longer referenced.
+
+    Until then it keeps what it `needs` alive.
+    """
+
+    def __init__(self, device: Device, handle: Any, destroy: str, needs: object = None) -> None:
+        self.handle = handle
+        self.address = int(handle)
+        weakref.finalize(self, _destroy, device, handle, getattr(api(), destroy), needs)
+
+
+def _destroy(device: Device, handle: Any, destroy: Any, needs: object) -> None:
+    # The statuses are ignored: after a fault they only repeat it, and the context's end frees everything.
+    if os.getpid() == device.process:
+        (status,) = api().cuCtxPushCurrent(device.context)
+        destroy(handle)
+        if not status:
+            api().cuCtxPopCurrent()
+
+
+def allocate(device: Device, nbytes: int, purpose: str) -> Owned:
+    # Whole words, because an atomic on a narrow item swaps the word around it.
+    with device:
+        status, pointer = api().cuMemAlloc(min(max(-(-nbytes // 4) * 4, 16), 2**62))
+        if status == api().CUresult.CUDA_ERROR_OUT_OF_MEMORY:
+            free, total = call("cuMemGetInfo")
+            raise DeviceError(
+                f"out of memory: {purpose} needs {nbytes:,} bytes, and cuda:{device.ordinal} has {free:,} free of "
+                f"{total:,}; use smaller shapes or dtypes, or close other executables"
+            )
+    if status:
+        raise failure("cuMemAlloc", status)
+    return Owned(device, pointer, "cuMemFree")

@@ -1,0 +1,94 @@
+"""Builds and instantiates a CUDA graph of kernel nodes and conditional nodes."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from graphrt.backends.base import Call, Calls
+from graphrt.backends.cuda.driver import Device, Owned, api, call
+from graphrt.control.conditional import Conditional
+from graphrt.ir.edges import Order
+from graphrt.ir.memory import Buffer
+from graphrt.ir.node import Region
+
+
+class CudaGraph:
+    """An instantiated graph, in which `root` comes before all else. The device's context must be current."""
+
+    def __init__(
+        self,
+        device: Device,
+        modules: list[Owned],
+        functions: Mapping[str, Any],
+        region: Region,
+        calls: Calls,
+        root: Call | None,
+        idle: Call,
+    ) -> None:
+        self._device, self._functions, self._calls, self._idle = device, functions, calls, idle
+        self._handles: dict[Buffer, int] = {}
+        # Updates name a node of the source graph, so that is kept too.
+        self._graph = Owned(device, call("cuGraphCreate", 0), "cuGraphDestroy", needs=modules)
+        self._root = None if root is None else self._add_kernel(self._graph.handle, [], root)
+        self._add_region(self._graph.handle, region, [] if self._root is None else [self._root])
+        self.executable = Owned(
+            device, call("cuGraphInstantiate", self._graph.handle, 0), "cuGraphExecDestroy", needs=self._graph
+        )
+        del self._calls
+
+    def update_root(self, root: Call) -> None:
+        parameters, _arguments = self._parameters(root)
+        call("cuGraphExecKernelNodeSetParams", self.executable.handle, self._root, parameters)
+
+    def _add_region(self, graph: Any, region: Region, start: list[Any]) -> None:
+        for node in region:
+            if isinstance(node, Conditional):
+                # With no default value: a kernel sets it before its node, every time.
+                self._handles[node.signal] = int(
+                    call("cuGraphConditionalHandleCreate", graph, self._device.context, 0, 0)
+                )
+        ends: list[list[Any]] = []  # For each node, the driver's nodes that stand for its completion.
+        for node, predecessors in zip(region, Order(region).predecessors, strict=True):
+            after = list({int(end): end for index in predecessors for end in ends[index]}.values())
+            for kernel in self._calls[node]:
+                after = [self._add_kernel(graph, after or start, kernel)]
+            if isinstance(node, Conditional):
+                after = [self._add_conditional(graph, after or start, node)]
+            ends.append(after)
+        if not start and not any(ends):
+            self._add_kernel(graph, [], self._idle)
+
+    def _add_kernel(self, graph: Any, after: Sequence[Any], kernel: Call) -> Any:
+        parameters, _arguments = self._parameters(kernel)
+        return call("cuGraphAddKernelNode", graph, after, len(after), parameters)
+
+    def _parameters(self, kernel: Call) -> tuple[Any, np.ndarray]:
+        """The node's parameters, and the memory that they point to."""
+        # A kernel takes one struct, so the table of its arguments' addresses is one word, put before the struct.
+        words = [self._handles[word] if isinstance(word, Buffer) else word % 2**64 for word in kernel.words]
+        arguments = np.array([0, *words], np.uint64)
+        arguments[0] = arguments.ctypes.data + 8
+        parameters = api().CUDA_KERNEL_NODE_PARAMS()
+        parameters.func = self._functions[kernel.symbol]
+        parameters.gridDimX, parameters.gridDimY, parameters.gridDimZ = kernel.grid
+        parameters.blockDimX, parameters.blockDimY, parameters.blockDimZ = kernel.block, 1, 1
+        parameters.kernelParams = arguments.ctypes.data
+        return parameters, arguments
+
+    def _add_conditional(self, graph: Any, after: Sequence[Any], node: Conditional) -> Any:
+        cu = api()
+        parameters = cu.CUgraphNodeParams()
+        parameters.type = cu.CUgraphNodeType.CU_GRAPH_NODE_TYPE_CONDITIONAL
+        parameters.conditional.handle = self._handles[node.signal]
+        parameters.conditional.type = getattr(cu.CUgraphConditionalNodeType, f"CU_GRAPH_COND_TYPE_{node.form.upper()}")
+        parameters.conditional.size = len(node.bodies)
+        parameters.conditional.ctx = self._device.context
+        add = "cuGraphAddNode_v2" if hasattr(cu, "cuGraphAddNode_v2") else "cuGraphAddNode"
+        added = call(add, graph, after, [cu.CUgraphEdgeData() for _ in after], len(after), parameters)
+        bodies = [cu.CUgraph(int(body)) for body in parameters.conditional.phGraph_out]
+        for body, region in zip(bodies, node.bodies, strict=True):
+            self._add_region(body, region, [])
+        return added

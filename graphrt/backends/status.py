@@ -1,0 +1,51 @@
+"""The block in which a launch records its first failure. It mirrors `kernels/common/status.h`."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from graphrt.backends.base import Backend
+
+_NO_FAILURE = 0xFFFFFFFF
+_HEADER = np.dtype(
+    [
+        ("position", np.uint32),
+        ("earlier_position", np.uint32),
+        ("launch_index", np.uint64),
+        ("launches", np.uint64),
+        ("is_cancelled", np.uint64),
+        ("polled_at", np.uint64),
+        ("cancel_request", np.uint64),
+    ]
+)
+
+
+class Recorded(NamedTuple):
+    position: int
+    launch_index: int
+    reported: int
+
+
+def create_status(backend: Backend, failure_count: int) -> None:
+    backend.status = backend.allocate(_HEADER.itemsize + 8 * (failure_count + 1), "the status block")
+    clear_status(backend, launches=0)
+
+
+def clear_status(backend: Backend, launches: int) -> None:
+    backend.upload(
+        backend.status.address, np.array((_NO_FAILURE, 0, 0, launches, 0, 0, backend.cancel_address), _HEADER)
+    )
+
+
+def recorded_failure(backend: Backend) -> Recorded | None:
+    header = np.empty((), _HEADER)
+    backend.download(backend.status.address, header)
+    position, earlier_position, launch_index, *_ = header.item()
+    if position == _NO_FAILURE:
+        return None
+    position = position or earlier_position
+    reported = np.empty((), np.int64)
+    backend.download(backend.status.address + _HEADER.itemsize + 8 * position, reported)
+    return Recorded(position, launch_index, int(reported))

@@ -1,0 +1,162 @@
+"""The part of a kernel that runs at each index."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from graphrt.codegen.space import Space
+from graphrt.codegen.values import ValueWriter, Words, converted
+from graphrt.dtypes import storage_type, value_type
+from graphrt.ir.expressions import Expr, Load, Position
+from graphrt.ir.memory import Buffer, Kind, View
+from graphrt.ir.sizes import Dim, Shape
+from graphrt.ir.statements import Reduce, Require, Statement, Store
+
+_Place = tuple[Buffer, Dim, Shape]
+_MAX_SPELLED_OUTER_EXTENT = 16
+
+
+class ItemWriter(ValueWriter):
+    """Writes the members, the constructor, `items` and `finish` of a kernel's `Body`.
+
+    With `is_packed`, `items<kCount>` handles that many neighbours with vector loads and stores. Fusion guarantees
+    that accesses to one buffer are in step or disjoint, so all loads can come first and all stores last.
+    """
+
+    def __init__(self, words: Words, space: Space, statements: Sequence[Statement], *, is_packed: bool) -> None:
+        super().__init__(words)
+        self._space, self._statements, self._is_packed = space, statements, is_packed
+        self._members: list[str] = []
+        self._constructor: list[str] = []
+        self._before: list[str] = []
+        self._after: list[str] = []
+        self._written = {statement.write.view.buffer for statement in statements if statement.write}
+        self._current: dict[_Place, str] = {}
+        self._stores: dict[_Place, View] = {}
+        self._invariance: dict[Expr, bool] = {}
+
+    def write(self, is_guarded: bool) -> list[str]:
+        reductions = [statement for statement in self._statements if isinstance(statement, Reduce)]
+        states = [state for statement in self._statements if (state := self._statement(statement))]
+        for place, view in self._stores.items():
+            self._store(view, self._current[place])
+        reducer, state = (_reducer(reductions[-1]), states[-1]) if reductions else ("Nothing", "{}")
+        for reduction, item_state in zip(reductions[-2::-1], states[-2::-1], strict=True):
+            reducer, state = f"Both<{_reducer(reduction)}, {reducer}>", f"{{{item_state}, {state}}}"
+        finish = [
+            self._finish(reduction, "state" + ".second" * number + ".first" * (reduction is not reductions[-1]))
+            for number, reduction in enumerate(reductions)
+        ]
+        extents = " : ".join(f"axis == {axis} ? {self._extent(axis)}" for axis in range(len(self._space.extents)))
+        skipped = "false"
+        if is_guarded:
+            skipped = f"first_failure({self.status()}) <= {self.words.add(self._statements[0].epoch)}"
+        return [
+            f"using Reducer = {reducer};",
+            "using State = Reducer::State;",
+            *self._members,
+            "bool is_skipped;",
+            *block("GRAPHRT_INLINE explicit Body(const u64* words)", [*self._constructor, f"is_skipped = {skipped};"]),
+            f"GRAPHRT_INLINE i64 extent(int axis) const {{ return {extents} : 1; }}",
+            *self._items(state),
+            *block("GRAPHRT_INLINE void finish(Index<kRank> at, State state) const", finish),
+        ]
+
+    def declare_invariant(self, kind: str, name: str, code: str) -> None:
+        self._members.append(f"{kind} {name};")
+        self._constructor.append(f"{name} = {code};")
+
+    def is_invariant(self, expr: Expr) -> bool:
+        if expr not in self._invariance:
+            strides = (
+                expr.view.strides if isinstance(expr, Load) else expr.strides if isinstance(expr, Position) else ()
+            )
+            is_written = isinstance(expr, Load) and expr.view.buffer in self._written
+            self._invariance[expr] = not any(strides) and not is_written and all(map(self.is_invariant, expr.operands))
+        return self._invariance[expr]
+
+    def index_of(self, strides: Sequence[Dim]) -> str:
+        merged = self._space.strides(tuple(strides))
+        lane = f" + lane * {self.size(merged[-1])}" if self._is_packed and merged[-1] != 0 else ""
+        return self._start_of(merged) + lane
+
+    def item(self, view: View) -> str:
+        place = _place(view)
+        if place not in self._current:
+            if not any(view.strides) and view.buffer not in self._written:
+                return f"load({self.pointer(view)})"
+            name = self.fresh("x")
+            if self._is_packed:
+                self._before.append(f"const auto {name} = load_pack<kCount>({self._pack(view)});")
+                self._current[place] = f"unpack({name}.items[lane])"
+            else:
+                self._before.append(f"const auto {name} = load({self.address(view)});")
+                self._current[place] = name
+        return self._current[place]
+
+    def _statement(self, statement: Statement) -> str | None:
+        """Write one statement. For a reduction, return its state for this one item."""
+        self.forget()
+        if isinstance(statement, Reduce):
+            return f"{_reducer(statement)}::of({', '.join(map(self.value, statement.roots))})"
+        if isinstance(statement, Require):
+            self.lines.append("if ({}) {};".format(*self.require(statement)))
+        elif isinstance(statement, Store) and statement.is_scattered:
+            self.store_in_memory(statement)
+        elif isinstance(statement, Store):
+            self._current[_place(statement.view)] = self.value(statement.value)
+            if statement.view.buffer.kind is not Kind.REGISTER:
+                self._stores[_place(statement.view)] = statement.view
+        return None
+
+    def _store(self, view: View, value: str) -> None:
+        if self._is_packed:
+            name, kind = self.fresh("y"), storage_type(view.dtype)
+            self._before.append(f"Pack<{kind}, kCount> {name};")
+            self.lines.append(f"store(&{name}.items[lane], {value});")
+            self._after.append(f"store_pack({self._pack(view)}, {name});")
+        else:
+            self._after.append(f"store({self.address(view)}, {value});")
+
+    def _items(self, state: str) -> list[str]:
+        if not self._is_packed:
+            lines = [*self._before, *self.lines, *self._after, f"return {state};"]
+        else:
+            merge = "state = lane == 0 ? item : Reducer::merge(state, item);"
+            lanes = block(
+                "for (int lane = 0; lane < kCount; ++lane)", [*self.lines, f"const State item = {state};", merge]
+            )
+            lines = [*self._before, "State state{};", "#pragma unroll", *lanes, *self._after, "return state;"]
+        return ["template <int kCount>", *block("GRAPHRT_INLINE State items(Index<kRank> at) const", lines)]
+
+    def _finish(self, reduction: Reduce, state: str) -> str:
+        view = reduction.view
+        total = f"{_reducer(reduction)}::result({state})"
+        address = self.pointer(view) + self._start_of(self._space.strides(view.strides))
+        return f"store({address}, {converted(total, view.dtype)});"
+
+    def _pack(self, view: View) -> str:
+        merged = self._space.strides(view.strides)
+        return f"{self.pointer(view)}{self._start_of(merged)}, {self.size(merged[-1])}"
+
+    def _start_of(self, merged: Shape) -> str:
+        return "".join(f" + at[{axis}] * {self.size(stride)}" for axis, stride in enumerate(merged) if stride != 0)
+
+    def _extent(self, axis: int) -> str:
+        dim = self._space.extents[axis]
+        if axis == 0 and isinstance(dim, int) and dim > _MAX_SPELLED_OUTER_EXTENT:
+            # Nothing divides by the outermost extent, so one kernel may as well serve every length.
+            return self.invariant("length", "i64", lambda: self.words.integer(dim))
+        return self.size(dim)
+
+
+def block(header: str, lines: Sequence[str]) -> list[str]:
+    return [f"{header} {{", *(f"  {line}" for line in lines), "}"]
+
+
+def _place(view: View) -> _Place:
+    return view.buffer, view.offset, view.strides
+
+
+def _reducer(reduction: Reduce) -> str:
+    return f"{reduction.reducer}<{value_type(reduction.value.dtype)}>"

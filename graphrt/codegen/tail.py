@@ -1,0 +1,102 @@
+"""The scalar statements that one thread runs at the end of a kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from graphrt.codegen.items import block
+from graphrt.codegen.values import ValueWriter, Words
+from graphrt.dtypes import value_type
+from graphrt.ir.expressions import Load
+from graphrt.ir.memory import Buffer, Kind, View
+from graphrt.ir.statements import Require, Signal, Statement, Store
+
+# A kernel that is a loop's whole body returns after this many passes, so that the loop can be cancelled.
+_PASSES_PER_CALL = 4096
+
+
+class TailWriter(ValueWriter):
+    """Writes `Body::tail`. Buffers of one item are held in variables, loaded at the start and stored at the end."""
+
+    def __init__(self, words: Words, statements: Sequence[Statement], *, program_can_fail: bool) -> None:
+        super().__init__(words)
+        self._statements = statements
+        self._heeds_failures = program_can_fail and any(
+            statement.is_guarded or (isinstance(statement, Signal) and statement.is_for_loop)
+            for statement in statements
+        )
+        self._before: list[str] = []
+        self._after: list[str] = []
+        self._cells: dict[Buffer, str] = {}
+        self._stored: dict[Buffer, None] = {}
+        self._scattered = {s.view.buffer for s in statements if isinstance(s, Store) and s.is_scattered} | {
+            expr.view.buffer for s in statements for expr in s.expressions if isinstance(expr, Load) and expr.subscripts
+        }
+        self._last_signal = "false"
+
+    def write(self, repeats: bool) -> list[str]:
+        if self._heeds_failures:
+            self._before.append(f"u32 failed_at = first_failure({self.status()});")
+        for statement in self._statements:
+            self.forget()
+            if isinstance(statement, Store):
+                self._store(statement)
+            elif isinstance(statement, Require):
+                self._require(statement)
+            elif isinstance(statement, Signal):
+                self._signal(statement)
+        stores = [f"store({self.pointer(buffer.view())}, {self._cells[buffer]});" for buffer in self._stored]
+        steps = self.lines
+        if repeats:
+            steps = block(
+                f"for (int pass = 0; pass < {_PASSES_PER_CALL}; ++pass)", [*steps, f"if (!{self._last_signal}) break;"]
+            )
+        return block(
+            "GRAPHRT_INLINE static void tail(const u64* words)", [*self._before, *steps, *stores, *self._after]
+        )
+
+    def declare_invariant(self, kind: str, name: str, code: str) -> None:
+        self._before.append(f"{kind} const {name} = {code};")
+
+    def item(self, view: View) -> str:
+        return self._cell(view.buffer, is_read=True) if self._is_cell(view.buffer) else f"load({self.pointer(view)})"
+
+    def _store(self, statement: Store) -> None:
+        guards = self._guards(statement) if statement.is_guarded else []
+        buffer = statement.view.buffer
+        if not self._is_cell(buffer):
+            self.store_in_memory(statement, guards)
+            return
+        value = self.value(statement.value)
+        assignment = f"{self._cell(buffer, is_read=bool(guards))} = {value};"
+        self.lines.append(f"if ({guards[0]}) {assignment}" if guards else assignment)
+        if buffer.kind is not Kind.REGISTER:
+            self._stored[buffer] = None
+
+    def _require(self, statement: Require) -> None:
+        condition, call = self.require(statement)
+        self.lines.append(f"if ({condition}) {f'failed_at = {call}' if self._heeds_failures else call};")
+
+    def _signal(self, statement: Signal) -> None:
+        name = self._last_signal = self.fresh("s")
+        guards = self._guards(statement) if statement.is_for_loop else []
+        self._before.append(f"u32 {name};")
+        self.lines.append(f"{name} = {' && '.join([self.value(statement.value), *guards])};")
+        value = f"{name} && !is_cancelled({self.status()})" if statement.is_for_loop else name
+        self._after.append(f"set_signal({self.words.add(statement.buffer)}, {value});")
+
+    def _guards(self, statement: Statement) -> list[str]:
+        if not self._heeds_failures:
+            return []
+        epoch = self.invariant(("epoch", statement.epoch), "u32", lambda: self.words.add(statement.epoch))
+        return [f"failed_at > {epoch}"]
+
+    def _is_cell(self, buffer: Buffer) -> bool:
+        return buffer.size == 1 and buffer not in self._scattered
+
+    def _cell(self, buffer: Buffer, *, is_read: bool) -> str:
+        if buffer not in self._cells:
+            start = f"load({self.pointer(buffer.view())})" if is_read and buffer.kind is not Kind.REGISTER else "0"
+            self._cells[buffer] = self.fresh("c")
+            self._before.append(f"{value_type(buffer.dtype)} {self._cells[buffer]} = {start};")
+        return self._cells[buffer]

@@ -1,0 +1,190 @@
+"""Expressions as C++, and the argument words that they draw on."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Hashable, Sequence
+
+import numpy as np
+
+from graphrt.dtypes import storage_type, value_type
+from graphrt.ir.diagnostics import Failure
+from graphrt.ir.expressions import Apply, Expr, Literal, Load, Position, Subscript
+from graphrt.ir.kernel import Shared, Word
+from graphrt.ir.memory import View
+from graphrt.ir.sizes import Dim, Polynomial, Sizes, evaluate
+from graphrt.ir.statements import Require, Store
+
+# The compiler does much better with these when it knows their second operand. All other numbers are arguments, so
+# that kernels which differ only in them are compiled once.
+_STRENGTH_REDUCED = {"divide", "floor_divide", "remainder", "fmod", "power", "left_shift", "right_shift"}
+
+
+class Words:
+    """A kernel's arguments, as the C++ that reads each."""
+
+    def __init__(self) -> None:
+        self._words: list[Word | Polynomial] = []
+
+    def __len__(self) -> int:
+        return len(self._words)
+
+    def add(self, word: Word | Polynomial) -> str:
+        self._words.append(word)
+        return f"words[{len(self._words) - 1}]"
+
+    def integer(self, dim: Dim) -> str:
+        return f"i64({self.add(dim)})"
+
+    def pointer(self, view: View) -> str:
+        return f"Ref{{{self.add(view.buffer)}}}.as<{storage_type(view.dtype)}>() + {self.integer(view.offset)}"
+
+    def status(self) -> str:
+        return f"reinterpret_cast<Status*>({self.add(Shared.STATUS)})"
+
+    def position(self, failure: Failure) -> str:
+        return f"u32({self.add(failure)})"
+
+    def evaluate(self, sizes: Sizes) -> list[Word]:
+        return [evaluate(word, sizes) if isinstance(word, Polynomial) else word for word in self._words]
+
+
+class ValueWriter:
+    """Writes a line for each expression. Subclasses say how memory is reached, and where each line goes."""
+
+    def __init__(self, words: Words) -> None:
+        self.words = words
+        self.lines: list[str] = []
+        self._names: dict[Expr, str] = {}
+        self._invariants: dict[Hashable, str] = {}
+        self._count = 0
+
+    # What subclasses provide
+
+    def declare_invariant(self, kind: str, name: str, code: str) -> None:
+        raise NotImplementedError
+
+    def item(self, view: View) -> str:
+        """The value of the view's item at the current index."""
+        raise NotImplementedError
+
+    def index_of(self, strides: Sequence[Dim]) -> str:
+        """The current index as a distance in items, starting with " + ", or nothing."""
+        return ""
+
+    def is_invariant(self, expr: Expr) -> bool:
+        return False
+
+    # What they share
+
+    def fresh(self, prefix: str) -> str:
+        self._count += 1
+        return f"{prefix}{self._count}"
+
+    def invariant(self, key: Hashable, kind: str, code: Callable[[], str]) -> str:
+        """A value that is computed once, before any loop."""
+        if key not in self._invariants:
+            text = code()
+            self._invariants[key] = self.fresh("p" if kind.endswith("*") else "a")
+            self.declare_invariant(kind, self._invariants[key], text)
+        return self._invariants[key]
+
+    def pointer(self, view: View) -> str:
+        return self.invariant(
+            (view.buffer, view.offset), f"{storage_type(view.dtype)}*", lambda: self.words.pointer(view)
+        )
+
+    def status(self) -> str:
+        return self.invariant("status", "Status*", self.words.status)
+
+    def size(self, dim: Dim) -> str:
+        return f"{dim}LL" if isinstance(dim, int) else self.invariant(dim, "i64", lambda: self.words.integer(dim))
+
+    def value(self, expr: Expr) -> str:
+        """The name of the expression's value. Call `forget` after a write, which may change what loads give."""
+        if expr not in self._names:
+            kind = value_type(expr.dtype)
+            if isinstance(expr, Literal):
+                self._names[expr] = self._literal(expr)
+            elif self.is_invariant(expr):
+                self._names[expr] = self.invariant(expr, kind, lambda: self._code(expr))
+            else:
+                code = self._code(expr)
+                self._names[expr] = self.fresh("v")
+                self.lines.append(f"const {kind} {self._names[expr]} = {code};")
+        return self._names[expr]
+
+    def forget(self) -> None:
+        self._names.clear()
+
+    def require(self, statement: Require) -> tuple[str, str]:
+        """The condition under which the statement fails, and the call that records it."""
+        position = self.invariant(statement.failure, "u32", lambda: self.words.position(statement.failure))
+        return f"!{self.value(statement.value)}", f"fail({self.status()}, {position}, {self.value(statement.reported)})"
+
+    def store_in_memory(self, statement: Store, guards: Sequence[str] = ()) -> None:
+        value = self.value(statement.value)
+        address, checks = self._address(statement.view, statement.subscripts)
+        action = f"{'accumulate' if statement.accumulates else 'store'}({address}, {value});"
+        conditions = " && ".join([*guards, *checks])
+        self.lines.append(f"if ({conditions}) {action}" if conditions else action)
+
+    def address(self, view: View) -> str:
+        return f"{self.pointer(view)}{self.index_of(view.strides)}"
+
+    def _address(self, view: View, subscripts: Sequence[Subscript]) -> tuple[str, list[str]]:
+        steps = "".join(f" + {self.value(s.index)} * {self.size(s.stride)}" for s in subscripts)
+        checks = [f"op::is_offset({self.value(s.index)}, {self.size(s.size)})" for s in subscripts]
+        return self.address(view) + steps, checks
+
+    def _code(self, expr: Expr) -> str:
+        if isinstance(expr, Position):
+            return f"{self.size(expr.offset)}{self.index_of(expr.strides)}"
+        if isinstance(expr, Load):
+            if not expr.subscripts:
+                return self.item(expr.view)
+            address, checks = self._address(expr.view, expr.subscripts)
+            return f"{' && '.join(checks)} ? load({address}) : {value_type(expr.dtype)}(0)"
+        assert isinstance(expr, Apply)
+        last = expr.arguments[-1]
+        if expr.function in _STRENGTH_REDUCED and isinstance(last, Literal):
+            arguments = [self.value(expr.arguments[0]), _spelled(last)]
+        else:
+            arguments = [self.value(argument) for argument in expr.arguments]
+        if expr.function == "cast":
+            return converted(arguments[0], expr.dtype)
+        call = f"op::{expr.function}({', '.join(arguments)})"
+        return converted(call, expr.dtype) if expr.dtype == np.float16 else call
+
+    def _literal(self, expr: Literal) -> str:
+        if expr.value in (0, 1):
+            return _spelled(expr)
+        kind = value_type(expr.dtype)
+        return self.invariant((kind, _bits(expr)), kind, lambda: _from_bits(expr, self.words.add(_bits(expr))))
+
+
+def converted(code: str, dtype: np.dtype) -> str:
+    """float16 is a float in registers, rounded after every operation as NumPy does."""
+    return f"op::round_to_half({code})" if dtype == np.float16 else f"op::cast<{value_type(dtype)}>({code})"
+
+
+def _bits(expr: Literal) -> int:
+    if expr.dtype.kind != "f":
+        return int(expr.value) % 2**64
+    size = max(expr.dtype.itemsize, 4)
+    return int(np.array(expr.value, f"f{size}").view(f"u{size}"))
+
+
+def _from_bits(expr: Literal, word: str) -> str:
+    kind = value_type(expr.dtype)
+    return (
+        f"bit_cast<{kind}>({'u64' if kind == 'double' else 'u32'}({word}))"
+        if expr.dtype.kind == "f"
+        else f"{kind}({word})"
+    )
+
+
+def _spelled(expr: Literal) -> str:
+    if expr.dtype.kind == "f" and math.isfinite(expr.value):
+        return f"{value_type(expr.dtype)}({expr.value!r})"
+    return _from_bits(expr, f"{_bits(expr)}ULL")

@@ -1,0 +1,1 @@
+"""Graphs for other tools: DOT, pictures and networkx."""

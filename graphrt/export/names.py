@@ -1,0 +1,92 @@
+"""Arrays by the names that the user knows them by."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+from graphrt.ir import sizes
+from graphrt.ir.memory import Buffer, Kind, View
+from graphrt.ir.node import Node, walk_nodes
+from graphrt.ir.program import Program
+
+_MAX_FOLDED_LENGTH = 64
+
+
+class Names:
+    """Names each view. A nameless temporary with one reader on its own line is named by its formula: it is folded."""
+
+    def __init__(self, program: Program, *, folds_across_nodes: bool) -> None:
+        self._folds_across_nodes = folds_across_nodes
+        self._outputs = {view.buffer for view in program.outputs.values()}
+        self._readers: dict[Buffer, list[tuple[Node, View]]] = defaultdict(list)
+        self._write_counts: dict[Buffer, int] = defaultdict(int)
+        for node in walk_nodes([*program.setup, *program.body]):
+            for access in node.accesses():
+                self._write_counts[access.view.buffer] += access.writes
+                if access.reads:
+                    self._readers[access.view.buffer].append((node, access.view))
+        self.folded: dict[Buffer, str] = {}
+        self._numbered: dict[Buffer, str] = {}
+
+    def __call__(self, view: View) -> str:
+        buffer = view.buffer
+        if buffer in self.folded:
+            return self.folded[buffer]
+        name = self.of_buffer(buffer)
+        if _is_all_in_order(view):
+            return name
+        moving = [(dim, stride) for dim, stride in zip(view.shape, view.strides, strict=True) if stride != 0]
+        if len(buffer.shape) == 1 and [stride for _, stride in moving] in ([], [1]):
+            return f"{name}[{view.offset}:{view.offset + moving[0][0]}]" if moving else f"{name}[{view.offset}]"
+        return (
+            f"{name}.T"
+            if len(moving) > 1 and _is_all_in_order(view.with_axes(range(len(view.shape))[::-1]))
+            else f"{name}[…]"
+        )
+
+    def of_buffer(self, buffer: Buffer) -> str:
+        stem = "c" if buffer.kind is Kind.CONSTANT else "t"
+        return buffer.name or self._numbered.setdefault(buffer, f"{stem}{len(self._numbered) + 1}")
+
+    def lines(self, node: Node) -> list[str]:
+        """What the node does, leaving out what is folded. Call it once for each node, in program order."""
+        lines = []
+        for view, formula in node.formulas(self):
+            if view is None:
+                lines.append(formula)
+            elif len(formula) <= _MAX_FOLDED_LENGTH and self._can_fold(view.buffer, node):
+                self.folded[view.buffer] = formula
+            else:
+                lines.append(f"{self(view)} = {formula}")
+        return lines
+
+    def _can_fold(self, buffer: Buffer, writer: Node) -> bool:
+        readers = self._readers[buffer]
+        if buffer.name or buffer in self._outputs or self._write_counts[buffer] != 1 or not readers:
+            return False
+        if not all(reader is readers[0][0] and _is_all_in_order(view) for reader, view in readers):
+            return False
+        reader = readers[0][0]
+        if not self._folds_across_nodes:
+            return reader is writer
+        return bool(reader.regions) or (reader.origin.file, reader.origin.line) == (
+            writer.origin.file,
+            writer.origin.line,
+        )
+
+
+def describe(buffer: Buffer) -> str:
+    return f"{buffer.dtype}[{', '.join(map(str, buffer.shape))}]" if buffer.shape else str(buffer.dtype)
+
+
+def _is_all_in_order(view: View) -> bool:
+    """True for a whole buffer, perhaps reshaped or broadcast."""
+    core = view.with_axes([axis for axis, stride in enumerate(view.strides) if stride != 0])
+    size = view.buffer.size
+    # The builder uses either of two sizes that must be equal, such as n and 1138. A slice's size is never a bare name.
+    is_unified = (
+        bool(core.shape)
+        and any(sizes.name_of(dim) for dim in (core.size, size))
+        and all(isinstance(dim, int) or sizes.name_of(dim) for dim in (core.size, size))
+    )
+    return core.offset == 0 and core.is_dense and (core.size == size or is_unified)

@@ -1,0 +1,1 @@
+"""The intermediate representation: regions of nodes that read and write views of buffers."""

@@ -1,0 +1,98 @@
+"""Where a node came from, and what it says when it goes wrong."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from graphrt.errors import GraphError, RunError
+from graphrt.ir.sizes import Dim, Polynomial, Shape, Sizes, substitute
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The user's statement. `path` names all that encloses it; `groups`, the groups within its own body."""
+
+    name: str
+    file: str
+    line: int
+    path: tuple[str, ...] = ()
+    groups: tuple[str, ...] = ()
+
+    @property
+    def full_name(self) -> str:
+        return "/".join((*self.path, self.name))
+
+    def __str__(self) -> str:
+        return f"{self.full_name} at {self.file}:{self.line}"
+
+    def error(self, message: str, kind: type[GraphError] = GraphError) -> GraphError:
+        error = kind(f"{self}: {message}")
+        if isinstance(error, RunError):
+            self.annotate(error)
+        return error
+
+    def annotate(self, error: RunError) -> None:
+        error.node, error.file, error.line = self.full_name, self.file, self.line
+
+
+class Reported(enum.Enum):
+    """Stands in a message for the number that the failing kernel reports."""
+
+    SIGNED = enum.auto()
+    UNSIGNED = enum.auto()
+
+
+# Kept in parts, so that sizes are filled in when they are known and users' text is never a format string.
+Message: TypeAlias = tuple[str | Dim | Shape | Reported, ...]
+
+
+def render(message: Message, sizes: Mapping[str, Dim], reported: int = 0) -> str:
+    def text(part: str | Dim | Shape | Reported) -> str:
+        if isinstance(part, Reported):
+            return str(reported if part is Reported.SIGNED else reported % 2**64)
+        if isinstance(part, tuple):
+            values = tuple(substitute(dim, sizes) for dim in part)
+            return str(part) if values == part else f"{part} = {values}"
+        if isinstance(part, Polynomial) and (value := substitute(part, sizes)) != part:
+            return f"{part} = {value}"
+        return str(part)
+
+    return "".join(map(text, message))
+
+
+@dataclass(frozen=True, eq=False)
+class Failure:
+    """One way in which a node can fail on the device."""
+
+    origin: Origin
+    kind: type[RunError]
+    message: Message
+
+    def error(self, sizes: Sizes, reported: int, launch_index: int) -> RunError:
+        error = self.kind(f"{self.origin}: {render(self.message, sizes, reported)} (launch {launch_index})")
+        self.origin.annotate(error)
+        error.launch_index = launch_index
+        return error
+
+
+@dataclass(frozen=True)
+class Constraint:
+    """What `bind` checks of the sizes: that `value` is zero or, without `is_equality`, not negative."""
+
+    value: Dim
+    is_equality: bool
+    origin: Origin
+    message: Message
+    kind: type[GraphError] = GraphError
+
+    def check(self, sizes: Mapping[str, Dim]) -> None:
+        """Raise if `sizes`, which may be incomplete, break the constraint."""
+        try:
+            value = substitute(self.value, sizes)
+        except ZeroDivisionError:
+            raise self.origin.error(f"the size {self.value} divides by zero; bind other sizes") from None
+        if isinstance(value, int) and (value != 0 if self.is_equality else value < 0):
+            raise self.origin.error(render(self.message, sizes), self.kind)

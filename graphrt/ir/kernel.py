@@ -1,0 +1,87 @@
+"""What a node hands to a back end: source text, and a recipe for one launch of it."""
+
+from __future__ import annotations
+
+import enum
+import hashlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal, NamedTuple, TypeAlias
+
+from graphrt.ir.diagnostics import Failure
+from graphrt.ir.memory import Buffer, View
+from graphrt.ir.sizes import Dim, Sizes, evaluate
+
+
+@dataclass(frozen=True)
+class Target:
+    """What lowering and code generation may know of the device, and of the program around a node."""
+
+    device: Literal["cpu", "cuda"]
+    has_multiway_branches: bool = True
+    program_can_fail: bool = False
+
+    @property
+    def is_cuda(self) -> bool:
+        return self.device == "cuda"
+
+
+@dataclass(frozen=True, eq=False)
+class Scratch:
+    """Memory for one execution of a node, with unspecified contents.
+
+    With `is_counters` it is the node's own and starts as zeros, and the node leaves it so.
+    """
+
+    nbytes: int
+    is_counters: bool = False
+
+
+class Shared(enum.Enum):
+    STATUS = enum.auto()  # The address of the executable's `Status`.
+
+
+# One 8-byte argument. A Buffer is a `Ref` to its first item, or a signal; a Failure is its position in the program.
+Word: TypeAlias = int | Buffer | Scratch | Failure | Shared
+
+
+class Launch(NamedTuple):
+    words: Sequence[Word]
+    grid: tuple[int, int, int] = (1, 1, 1)
+    block: int = 1
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """`source` defines a type `Kernel`, as the target's prelude describes. `prepare` runs once for each plan."""
+
+    label: str
+    headers: tuple[str, ...]
+    source: str
+    prepare: Callable[[Sizes], Launch]
+
+    @cached_property
+    def symbol(self) -> str:
+        """The entry point's name. Kernels with the same source share it, and are compiled once."""
+        return f"{self.label}_{hashlib.sha256(self.source.encode()).hexdigest()[:16]}"
+
+
+def words_of(sizes: Sizes, *arguments: View | Dim) -> list[Word]:
+    """The words for sizes, and for views passed as a `Pointer`."""
+    words: list[Word] = []
+    for argument in arguments:
+        if isinstance(argument, View):
+            words += [argument.buffer, evaluate(argument.offset, sizes)]
+        else:
+            words.append(evaluate(argument, sizes))
+    return words
+
+
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def power_of_two_from(n: int) -> int:
+    """The least power of two that is at least `n`."""
+    return 1 << max(n - 1, 0).bit_length()

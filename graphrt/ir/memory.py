@@ -1,0 +1,169 @@
+"""Buffers, strided views of them, and the accesses from which every edge follows."""
+
+from __future__ import annotations
+
+import enum
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from graphrt.ir.sizes import Dim, Shape, product
+
+
+class Kind(enum.Enum):
+    TEMPORARY = enum.auto()  # Lives in the arena, within one launch.
+    REGISTER = enum.auto()  # A temporary that never leaves one kernel, so it has no memory.
+    PRECOMPUTED = enum.auto()  # Follows from constants alone, and is written once for each plan.
+    CONSTANT = enum.auto()
+    PARAM = enum.auto()
+    INPUT = enum.auto()
+    MUTABLE_INPUT = enum.auto()
+    STATE = enum.auto()
+    OUTPUT = enum.auto()
+    SIGNAL = enum.auto()  # Steers one conditional node.
+
+
+READ_ONLY_KINDS = frozenset({Kind.CONSTANT, Kind.PARAM, Kind.INPUT})
+# What outlives a launch, and so must not be written after a failure.
+LASTING_KINDS = frozenset({Kind.STATE, Kind.MUTABLE_INPUT})
+
+
+@dataclass(eq=False)
+class Buffer:
+    """Dense memory in C order. `value` is a constant's contents, a state's initial value or a param's default."""
+
+    shape: Shape
+    dtype: np.dtype
+    kind: Kind = Kind.TEMPORARY
+    name: str | None = None
+    value: np.ndarray | None = None
+
+    @cached_property
+    def size(self) -> Dim:
+        return product(self.shape)
+
+    def view(self) -> View:
+        return View(self, 0, self.shape, dense_strides(self.shape))
+
+
+@dataclass(frozen=True)
+class View:
+    """Item `(i, j, ...)` is item `offset + i * strides[0] + j * strides[1] + ...` of the buffer."""
+
+    buffer: Buffer
+    offset: Dim
+    shape: Shape
+    strides: Shape
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.buffer.dtype
+
+    @property
+    def size(self) -> Dim:
+        return product(self.shape)
+
+    @cached_property
+    def is_dense(self) -> bool:
+        return unit_stride(self.shape, self.strides) == 1
+
+    @cached_property
+    def is_whole(self) -> bool:
+        """True if this is all of the buffer, in the buffer's order."""
+        return self.offset == 0 and self.is_dense and self.size == self.buffer.size
+
+    def with_axes(self, axes: Sequence[int | None]) -> View:
+        """The given axes in the given order, with a new axis of size 1 for each None."""
+        return replace(
+            self,
+            shape=tuple(1 if axis is None else self.shape[axis] for axis in axes),
+            strides=tuple(0 if axis is None else self.strides[axis] for axis in axes),
+        )
+
+    def broadcast(self, shape: Shape) -> View:
+        """This view over `shape`, which the caller knows it to broadcast to."""
+        strides = tuple(0 if dim == 1 else stride for dim, stride in zip(self.shape, self.strides, strict=True))
+        return View(self.buffer, self.offset, shape, (0,) * (len(shape) - len(strides)) + strides)
+
+    def may_overlap(self, other: View) -> bool:
+        if self.buffer is not other.buffer:
+            return False
+        a, b = self._footprint, other._footprint
+        if a is None or b is None:
+            return True
+        step = math.gcd(a.step, b.step)
+        return a.low <= b.high and b.low <= a.high and (step == 0 or (a.low - b.low) % step == 0)
+
+    def is_in_step_with(self, other: View) -> bool:
+        """True if, over one index space, both views name the same item at every index."""
+        return self.buffer is other.buffer and self.offset == other.offset and self.strides == other.strides
+
+    @cached_property
+    def _footprint(self) -> _Footprint | None:
+        if not isinstance(self.offset, int):
+            return None
+        low, high, step = self.offset, self.offset, 0
+        for dim, stride in zip(self.shape, self.strides, strict=True):
+            if stride == 0 or dim == 1:
+                continue
+            if not isinstance(dim, int) or not isinstance(stride, int):
+                return None
+            reach = max(dim - 1, 0) * stride
+            low, high, step = low + min(reach, 0), high + max(reach, 0), math.gcd(step, stride)
+        return _Footprint(low, high, step)
+
+
+class _Footprint(NamedTuple):
+    low: int
+    high: int
+    step: int
+
+
+class Access(NamedTuple):
+    """A node's use of a view. With `scattered`, it may touch any items of the view, in any order."""
+
+    view: View
+    reads: bool
+    writes: bool
+    scattered: bool = True
+
+    def conflicts_with(self, other: Access) -> bool:
+        """Two accesses keep their order unless they are disjoint or both only read."""
+        return (self.writes or other.writes) and self.view.may_overlap(other.view)
+
+    def is_in_step_with(self, other: Access) -> bool:
+        """True if each index of one kernel can make both accesses without regard to any other index."""
+        return not self.scattered and not other.scattered and self.view.is_in_step_with(other.view)
+
+
+def reading(view: View) -> Access:
+    return Access(view, reads=True, writes=False)
+
+
+def writing(view: View) -> Access:
+    return Access(view, reads=False, writes=True)
+
+
+def dense_strides(shape: Shape) -> Shape:
+    """C-order strides. An axis of size 1 always has stride 0, so that equal layouts compare equal."""
+    strides: list[Dim] = []
+    step: Dim = 1
+    for dim in reversed(shape):
+        strides.append(0 if dim == 1 else step)
+        step = step * dim
+    return tuple(reversed(strides))
+
+
+def unit_stride(shape: Shape, strides: Shape) -> Dim | None:
+    """The distance between neighbours in C order, if it is the same for all of them."""
+    axes = [(dim, stride) for dim, stride in zip(shape, strides, strict=True) if dim != 1]
+    if not axes or 0 in shape:
+        return 1
+    if all(outer == dim * stride for (_, outer), (dim, stride) in itertools.pairwise(axes)):
+        return axes[-1][1]
+    return None

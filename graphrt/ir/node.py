@@ -1,0 +1,122 @@
+"""Nodes and the regions that hold them. A node declares what it touches; the passes derive everything else."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from graphrt.ir.diagnostics import Failure, Origin
+from graphrt.ir.kernel import Kernel, Target
+from graphrt.ir.memory import Access, Buffer, View, writing
+
+
+@dataclass(eq=False, kw_only=True)
+class Node:
+    """One step of a graph. Subclasses are dataclasses, so that `Rewriter` can copy them."""
+
+    origin: Origin
+
+    def accesses(self) -> Sequence[Access]:
+        """What the node itself reads and writes, leaving out its regions."""
+        return ()
+
+    def failures(self) -> Sequence[Failure]:
+        """The ways in which the node itself can fail, in program order."""
+        return ()
+
+    @property
+    def regions(self) -> Sequence[Region]:
+        return ()
+
+    @property
+    def region_labels(self) -> Sequence[str]:
+        """For drawings: when each region runs, or nothing for a loop's."""
+        return [""] * len(self.regions)
+
+    @property
+    def is_pure(self) -> bool:
+        """True if what it writes follows from what it reads alone, so that it may run earlier or less often."""
+        return True
+
+    @property
+    def is_essential(self) -> bool:
+        """True if it has to run even when nothing reads what it writes."""
+        return bool(self.failures())
+
+    @property
+    def is_guarded(self) -> bool:
+        """True if it must see every earlier failure, and do nothing after one."""
+        return False
+
+    @property
+    def steers_loop(self) -> bool:
+        """True if it starts a loop or ends a pass, and so must see every earlier failure outside other loops."""
+        return False
+
+    @property
+    def ends_pass(self) -> bool:
+        """True if it decides whether its loop goes on, and so must see every failure in the loop's body."""
+        return False
+
+    def set_epoch(self, epoch: int) -> None:
+        """Tell a node that can be guarded how many failures come before it in the program."""
+
+    def lower(self, target: Target) -> Region:
+        """The nodes that do this one's job and that a back end can run."""
+        return [self]
+
+    def kernels(self, target: Target) -> Sequence[Kernel]:
+        """The kernels that it becomes, to be run in order."""
+        return ()
+
+    def formulas(self, name: Callable[[View], str]) -> Iterable[tuple[View | None, str]]:
+        """For drawings: each view that it assigns, with the value as the user might write it."""
+        return [(None, self.origin.name)]
+
+
+Region: TypeAlias = list[Node]
+
+
+@dataclass(eq=False, kw_only=True)
+class Allocate(Node):
+    """Marks where the life of an uninitialised buffer starts. It runs nothing."""
+
+    buffer: Buffer
+
+    def accesses(self) -> Sequence[Access]:
+        return [writing(self.buffer.view())]
+
+    def formulas(self, name: Callable[[View], str]) -> list[tuple[View | None, str]]:
+        return [(self.buffer.view(), f"empty({self.buffer.shape})")]
+
+
+def walk_nodes(region: Sequence[Node]) -> Iterator[Node]:
+    """Every node at any depth, in program order."""
+    pending = list(reversed(region))
+    while pending:
+        node = pending.pop()
+        yield node
+        for inner in reversed(node.regions):
+            pending.extend(reversed(inner))
+
+
+def walk_regions(region: Region) -> list[Region]:
+    """`region` and every region within it, outer ones first."""
+    return [region, *(inner for node in walk_nodes(region) for inner in node.regions)]
+
+
+def all_accesses(node: Node) -> Sequence[Access]:
+    """A node's accesses, with those of its regions widened to whole buffers."""
+    if not node.regions:
+        return node.accesses()
+    uses: dict[Buffer, tuple[bool, bool]] = {}
+    for inner in walk_nodes([node]):
+        for access in inner.accesses():
+            reads, writes = uses.get(access.view.buffer, (False, False))
+            uses[access.view.buffer] = (reads or access.reads, writes or access.writes)
+    return [Access(buffer.view(), reads, writes) for buffer, (reads, writes) in uses.items()]
+
+
+def lower_region(region: Region, target: Target) -> Region:
+    return [lowered for node in region for lowered in node.lower(target)]

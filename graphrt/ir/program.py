@@ -1,0 +1,28 @@
+"""A whole graph: its nodes, and the names by which the outside reaches it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from graphrt.ir.diagnostics import Constraint, Failure, Origin
+from graphrt.ir.memory import Buffer, View
+from graphrt.ir.node import Region
+
+
+@dataclass(eq=False)
+class Program:
+    name: str
+    body: Region = field(default_factory=list)
+    inputs: dict[str, Buffer] = field(default_factory=dict)
+    params: dict[str, Buffer] = field(default_factory=dict)
+    states: dict[str, Buffer] = field(default_factory=dict)
+    outputs: dict[str, View] = field(default_factory=dict)
+    output_origins: dict[str, Origin] = field(default_factory=dict)
+    size_defaults: dict[str, int] = field(default_factory=dict)
+    constraints: list[Constraint] = field(default_factory=list)
+    # Params with no dtype of their own, and the narrower integer dtypes that each one's value has to fit.
+    weak_params: dict[str, list[str]] = field(default_factory=dict)
+
+    # The passes fill in the rest.
+    setup: Region = field(default_factory=list)  # Runs once for each plan.
+    failures: list[Failure] = field(default_factory=list)  # In program order; a position is an index plus one.

@@ -1,0 +1,236 @@
+"""Symbolic sizes: integer polynomials in a canonical form, so that equal sizes compare equal.
+
+A `Dim` is a plain int wherever its value is known. Anything that is not polynomial is an atom of its own.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import TypeAlias, cast
+
+
+@dataclass(frozen=True)
+class Symbol:
+    """A dimension that `bind` fixes. It is never negative."""
+
+    name: str
+
+    def __str__(self) -> str:
+        return self.name
+
+
+@dataclass(frozen=True)
+class Call:
+    """A function of sizes that does not simplify. `function` also evaluates it, when given ints."""
+
+    function: Callable[..., Dim]
+    arguments: tuple[Dim, ...]
+
+    def __str__(self) -> str:
+        if self.function is floor_divide:
+            return "({} // {})".format(*(_parenthesised(argument) for argument in self.arguments))
+        if self.function is positive_part:
+            return f"max({self.arguments[0]}, 0)"
+        return f"{self.function.__name__}({', '.join(map(str, self.arguments))})"
+
+
+Atom: TypeAlias = Symbol | Call
+Monomial: TypeAlias = tuple[Atom, ...]
+
+
+@dataclass(frozen=True)
+class Polynomial:
+    terms: tuple[tuple[Monomial, int], ...]
+
+    def __add__(self, other: Dim) -> Dim:
+        return _collect((*self.terms, *_terms(other)))
+
+    def __mul__(self, other: Dim) -> Dim:
+        return _collect((tuple(sorted(a + b, key=str)), x * y) for a, x in self.terms for b, y in _terms(other))
+
+    def __neg__(self) -> Dim:
+        return self * -1
+
+    def __sub__(self, other: Dim) -> Dim:
+        return self + -other
+
+    def __rsub__(self, other: Dim) -> Dim:
+        return -self + other
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def __repr__(self) -> str:
+        text = ""
+        for monomial, coefficient in self.terms:
+            factors = [str(abs(coefficient))] if abs(coefficient) != 1 or not monomial else []
+            text += (" - " if coefficient < 0 else " + ") + "*".join([*factors, *map(str, monomial)])
+        return text[3:] if text.startswith(" + ") else "-" + text[3:]
+
+
+Dim: TypeAlias = int | Polynomial
+Shape: TypeAlias = tuple[Dim, ...]
+Sizes: TypeAlias = Mapping[str, int]
+
+
+def symbol(name: str) -> Polynomial:
+    return _of_atom(Symbol(name))
+
+
+def name_of(dim: Dim) -> str | None:
+    """The name of `dim` if it is a bare symbol."""
+    atom = _lone_atom(dim)
+    return atom.name if isinstance(atom, Symbol) else None
+
+
+def product(dims: Iterable[Dim]) -> Dim:
+    result: Dim = 1
+    for dim in dims:
+        result = result * dim
+    return result
+
+
+def is_nonnegative(dim: Dim) -> bool:
+    """True if `dim` is sure to be at least 0. False means that it may not be."""
+    return all(coefficient >= 0 and all(map(_is_nonnegative_atom, monomial)) for monomial, coefficient in _terms(dim))
+
+
+def floor_divide(a: Dim, b: Dim) -> Dim:
+    if isinstance(a, int) and isinstance(b, int):
+        return a // b
+    if b == 0:
+        raise ZeroDivisionError
+    exact = divide_exactly(a, b) if isinstance(b, int) else None
+    return _of_atom(Call(floor_divide, (a, b))) if exact is None else exact
+
+
+def divide_exactly(a: Dim, b: Dim) -> Dim | None:
+    """A `q` with `q * b == a` for all sizes, if a simple one exists."""
+    if a == b:
+        return 1
+    if len(_terms(b)) != 1:
+        return None
+    ((divisor_atoms, divisor),) = _terms(b)
+    quotient = []
+    for monomial, coefficient in _terms(a):
+        rest = list(monomial)
+        for atom in divisor_atoms:
+            if atom not in rest:
+                return None
+            rest.remove(atom)
+        if coefficient % divisor:
+            return None
+        quotient.append((tuple(rest), coefficient // divisor))
+    return _collect(quotient)
+
+
+def positive_part(dim: Dim) -> Dim:
+    """max(dim, 0)."""
+    if is_nonnegative(dim):
+        return dim
+    if is_nonnegative(-dim):
+        return 0
+    # max(max(a, 0) - c, 0) is max(a - c, 0), which keeps slices of slices flat.
+    constant = sum(coefficient for monomial, coefficient in _terms(dim) if not monomial)
+    inner = _lone_atom(dim - constant)
+    if isinstance(inner, Call) and inner.function is positive_part:
+        return positive_part(inner.arguments[0] + constant)
+    return _of_atom(Call(positive_part, (dim,)))
+
+
+def minimum(a: Dim, b: Dim) -> Dim:
+    if is_nonnegative(b - a):
+        return a
+    if is_nonnegative(a - b):
+        return b
+    return _of_atom(Call(minimum, tuple(sorted((a, b), key=str))))
+
+
+def wrap_negative(index: Dim, size: Dim) -> Dim:
+    """`index + size` if `index` is negative, else `index`."""
+    if is_nonnegative(index):
+        return index
+    if is_nonnegative(-index - 1):
+        return index + size
+    return _of_atom(Call(wrap_negative, (index, size)))
+
+
+def substitute(dim: Dim, values: Mapping[str, Dim]) -> Dim:
+    """`dim` with the symbols named in `values` replaced."""
+    if isinstance(dim, int):
+        return dim
+    result: Dim = 0
+    for monomial, coefficient in dim.terms:
+        term: Dim = coefficient
+        for atom in monomial:
+            if isinstance(atom, Call):
+                term = term * atom.function(*(substitute(argument, values) for argument in atom.arguments))
+            else:
+                term = term * (values[atom.name] if atom.name in values else _of_atom(atom))
+        result = result + term
+    return result
+
+
+def evaluate(dim: Dim, sizes: Sizes) -> int:
+    """The value of `dim`, given all of its symbols."""
+    return cast(int, substitute(dim, sizes))
+
+
+def evaluate_shape(shape: Shape, sizes: Sizes) -> tuple[int, ...]:
+    return tuple(evaluate(dim, sizes) for dim in shape)
+
+
+def estimate(dim: Dim) -> int:
+    """A stand-in value for heuristics, which take every symbol to be large."""
+    try:
+        return evaluate(dim, dict.fromkeys(symbols_in(dim), 4096))
+    except ZeroDivisionError:
+        return 4096
+
+
+def symbols_in(dim: Dim) -> Iterator[str]:
+    for monomial, _ in _terms(dim):
+        for atom in monomial:
+            if isinstance(atom, Symbol):
+                yield atom.name
+            else:
+                for argument in atom.arguments:
+                    yield from symbols_in(argument)
+
+
+def _terms(dim: Dim) -> tuple[tuple[Monomial, int], ...]:
+    if isinstance(dim, int):
+        return (((), dim),) if dim else ()
+    return dim.terms
+
+
+def _collect(terms: Iterable[tuple[Monomial, int]]) -> Dim:
+    totals: dict[Monomial, int] = {}
+    for monomial, coefficient in terms:
+        totals[monomial] = totals.get(monomial, 0) + coefficient
+    kept = [term for term in totals.items() if term[1]]
+    if not any(monomial for monomial, _ in kept):
+        return kept[0][1] if kept else 0
+    if len(kept) > 1:
+        kept.sort(key=lambda term: (-len(term[0]), term[1] < 0, [str(atom) for atom in term[0]]))
+    return Polynomial(tuple(kept))
+
+
+def _of_atom(atom: Atom) -> Polynomial:
+    return Polynomial((((atom,), 1),))
+
+
+def _lone_atom(dim: Dim) -> Atom | None:
+    match _terms(dim):
+        case (((atom,), 1),):
+            return atom
+    return None
+
+
+def _is_nonnegative_atom(atom: Atom) -> bool:
+    return isinstance(atom, Symbol) or atom.function is positive_part or all(map(is_nonnegative, atom.arguments))
+
+
+def _parenthesised(dim: Dim) -> str:
+    return str(dim) if isinstance(dim, int) or _lone_atom(dim) else f"({dim})"

@@ -1,0 +1,176 @@
+"""What a generated kernel does with its expressions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TypeAlias, TypeVar
+
+from graphrt.ir.diagnostics import Failure, Origin
+from graphrt.ir.expressions import Expr, Load, Position, Subscript, transform, walk, with_indices
+from graphrt.ir.memory import LASTING_KINDS, Access, Buffer, View, writing
+from graphrt.ir.sizes import Dim, Shape
+
+# Takes an offset and strides over one index space to those over another.
+LayoutMap: TypeAlias = Callable[[Dim, Shape], tuple[Dim, Shape]]
+_Statement = TypeVar("_Statement", bound="Statement")
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Statement:
+    """Does something with `value` at each index. `epoch` counts the failures that come earlier in the program."""
+
+    origin: Origin
+    value: Expr
+    epoch: int = 0
+
+    @property
+    def roots(self) -> tuple[Expr, ...]:
+        return (self.value,)
+
+    def with_roots(self: _Statement, roots: tuple[Expr, ...]) -> _Statement:
+        return replace(self, value=roots[0])
+
+    @property
+    def write(self) -> Access | None:
+        return None
+
+    @cached_property
+    def expressions(self) -> list[Expr]:
+        return list(walk(*self.roots))
+
+    @cached_property
+    def loads(self) -> list[Load]:
+        return [expr for expr in self.expressions if isinstance(expr, Load)]
+
+    @cached_property
+    def accesses(self) -> list[Access]:
+        write = self.write
+        return [load.access for load in self.loads] + ([write] if write else [])
+
+    @property
+    def is_guarded(self) -> bool:
+        """True if this must see every earlier failure, and do nothing after one."""
+        return False
+
+    def transformed(self: _Statement, change: Callable[[Expr], Expr]) -> _Statement:
+        return self.with_roots(transform(self.roots, change))
+
+    def reindexed(self, shape: Shape, move: LayoutMap) -> Statement:
+        """The same statement over the index space `shape`."""
+        return self.with_roots(reindex(self.roots, shape, move))
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Store(Statement):
+    """Writes `value` to `view`, moved by the subscripts; with `accumulates`, adds it there."""
+
+    view: View
+    subscripts: tuple[Subscript, ...] = ()
+    accumulates: bool = False
+
+    @property
+    def roots(self) -> tuple[Expr, ...]:
+        return (self.value, *(subscript.index for subscript in self.subscripts))
+
+    def with_roots(self, roots: tuple[Expr, ...]) -> Store:
+        return replace(self, value=roots[0], subscripts=with_indices(self.subscripts, roots[1:]))
+
+    @property
+    def is_scattered(self) -> bool:
+        return bool(self.subscripts) or self.accumulates
+
+    @property
+    def write(self) -> Access:
+        if self.is_scattered:
+            return Access(self.view.buffer.view(), reads=True, writes=True)
+        return Access(self.view, reads=False, writes=True, scattered=False)
+
+    @property
+    def is_guarded(self) -> bool:
+        return self.view.buffer.kind in LASTING_KINDS
+
+    def reindexed(self, shape: Shape, move: LayoutMap) -> Store:
+        return replace(self.with_roots(reindex(self.roots, shape, move)), view=_moved(self.view, shape, move))
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Reduce(Statement):
+    """Combines `value` over the axes along which `view` has stride 0, with a reducer of `kernels/common/reducers.h`.
+
+    `reduced` marks those axes. The reducers that give a position take it from `position`.
+    """
+
+    view: View
+    reducer: str
+    reduced: tuple[bool, ...]
+    position: Expr | None = None
+
+    @property
+    def roots(self) -> tuple[Expr, ...]:
+        return (self.value,) if self.position is None else (self.value, self.position)
+
+    def with_roots(self, roots: tuple[Expr, ...]) -> Reduce:
+        return replace(self, value=roots[0], position=roots[1] if len(roots) > 1 else None)
+
+    @property
+    def write(self) -> Access:
+        return writing(self.view.buffer.view())
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Require(Statement):
+    """Records `failure`, with the number `reported`, where `value` is false.
+
+    Checks stand apart from the work that they are for, which stays in bounds whatever they find. So that work is
+    pure and can be moved or dropped, while a failure happens exactly when its statement is reached.
+    """
+
+    failure: Failure
+    reported: Expr
+
+    @property
+    def roots(self) -> tuple[Expr, ...]:
+        return self.value, self.reported
+
+    def with_roots(self, roots: tuple[Expr, ...]) -> Require:
+        return replace(self, value=roots[0], reported=roots[1])
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Signal(Statement):
+    """Tells a conditional node which body to run, or a loop whether to run a pass.
+
+    A loop's signal is false after an earlier failure or a cancellation. A loop with a limit does not wait to hear
+    whether an earlier loop fails, so that independent loops stay parallel; one that `may_be_endless` does.
+    """
+
+    buffer: Buffer
+    is_for_loop: bool = False
+    ends_pass: bool = False
+    may_be_endless: bool = False
+
+    @property
+    def is_guarded(self) -> bool:
+        return self.may_be_endless
+
+    @property
+    def write(self) -> Access:
+        return writing(self.buffer.view())
+
+
+def reindex(roots: tuple[Expr, ...], shape: Shape, move: LayoutMap) -> tuple[Expr, ...]:
+    def change(expr: Expr) -> Expr:
+        if isinstance(expr, Load):
+            return replace(expr, view=_moved(expr.view, shape, move))
+        if isinstance(expr, Position):
+            return Position(expr.dtype, *move(expr.offset, expr.strides))
+        return expr
+
+    return transform(roots, change)
+
+
+def _moved(view: View, shape: Shape, move: LayoutMap) -> View:
+    offset, strides = move(view.offset, view.strides)
+    return View(view.buffer, offset, shape, strides)

@@ -1,0 +1,8 @@
+"""The stated limits. Each is checked where it is cheapest to refuse."""
+
+MAX_RANK = 32
+MAX_NESTING = 100  # Bodies within bodies. Building and lowering recurse, so this stays well inside Python's stack.
+MAX_ARRAY_BYTES = 2**46  # Far past any memory, and low enough that no index or byte offset overflows.
+MAX_FRAME_BYTES = 32_000  # Params and bound pointers travel as one kernel's arguments, which CUDA caps at 32,764.
+MAX_PARAM_ITEMS = 256
+MAX_SWITCH_CASES = 1024

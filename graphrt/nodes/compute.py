@@ -1,0 +1,78 @@
+"""The node behind all array expressions: statements over an index space, then scalar statements."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+from graphrt.codegen.compute import generate
+from graphrt.codegen.formulas import statement_formula
+from graphrt.ir.diagnostics import Failure
+from graphrt.ir.kernel import Kernel, Target
+from graphrt.ir.memory import Access, View
+from graphrt.ir.node import Node
+from graphrt.ir.sizes import Shape
+from graphrt.ir.statements import Reduce, Require, Signal, Statement
+
+
+@dataclass(eq=False, kw_only=True)
+class Compute(Node):
+    """One generated kernel. It runs `items` in order at each index of `shape`, and then `tail` once.
+
+    The builder makes one for each statement, and fusion merges them. With `repeats`, the tail is a loop's whole body,
+    and the kernel may run many passes before it returns.
+    """
+
+    shape: Shape = ()
+    items: list[Statement] = field(default_factory=list)
+    tail: list[Statement] = field(default_factory=list)
+    repeats: bool = False
+
+    @staticmethod
+    def of(statement: Statement, shape: Shape = ()) -> Compute:
+        if 1 in shape and not isinstance(statement, Reduce):
+            # Without axes of size 1, index spaces that differ only in those can fuse, and one item is a scalar.
+            axes = [axis for axis, dim in enumerate(shape) if dim != 1]
+            shape = tuple(shape[axis] for axis in axes)
+            statement = statement.reindexed(shape, lambda offset, strides: (offset, tuple(strides[a] for a in axes)))
+        if shape:
+            return Compute(origin=statement.origin, shape=shape, items=[statement])
+        return Compute(origin=statement.origin, tail=[statement])
+
+    @property
+    def statements(self) -> list[Statement]:
+        return self.items + self.tail
+
+    def accesses(self) -> Sequence[Access]:
+        return [access for statement in self.statements for access in statement.accesses]
+
+    def failures(self) -> Sequence[Failure]:
+        return [statement.failure for statement in self.statements if isinstance(statement, Require)]
+
+    @property
+    def is_pure(self) -> bool:
+        return not any(isinstance(statement, Signal) for statement in self.tail)
+
+    @property
+    def is_guarded(self) -> bool:
+        return any(statement.is_guarded for statement in self.statements)
+
+    @property
+    def steers_loop(self) -> bool:
+        return any(isinstance(statement, Signal) and statement.is_for_loop for statement in self.tail)
+
+    @property
+    def ends_pass(self) -> bool:
+        return any(isinstance(statement, Signal) and statement.ends_pass for statement in self.tail)
+
+    def set_epoch(self, epoch: int) -> None:
+        if epoch:
+            self.items = [replace(statement, epoch=epoch) for statement in self.items]
+            self.tail = [replace(statement, epoch=epoch) for statement in self.tail]
+
+    def kernels(self, target: Target) -> Sequence[Kernel]:
+        return [generate(self.shape, self.items, self.tail, self.repeats, target)]
+
+    def formulas(self, name: Callable[[View], str]) -> Iterator[tuple[View | None, str]]:
+        # One at a time, since what the caller makes of each can change the names in the next.
+        return (statement_formula(statement, name) for statement in self.statements)

@@ -1,0 +1,243 @@
+"""Sparse matrices in compressed sparse row form."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from graphrt import dtypes
+from graphrt.array import Array, Size
+from graphrt.errors import BoundsError
+from graphrt.ir import sizes as dims
+from graphrt.ir.diagnostics import Message, Reported
+from graphrt.ir.expressions import INT64, apply, cast, coordinate, load, predicate, size_value
+from graphrt.ir.kernel import Kernel, Launch, Target, ceil_div, power_of_two_from, words_of
+from graphrt.ir.memory import Access, Kind, View, reading, writing
+from graphrt.ir.node import Node
+from graphrt.ir.sizes import Dim, Sizes, evaluate
+from graphrt.nodes.operation import Opaque, Operation, is_sparse
+
+_BLOCK = 256
+_MAX_BLOCKS = 2**16
+_ENTRIES_PER_LANE = 2  # Fewer, and merging the lanes costs more than the loads that they overlap.
+
+
+@dataclass(eq=False, kw_only=True)
+class CsrProduct(Node):
+    """`out = matrix @ x` for a vector or a matrix `x` or, with no `x`, the diagonal. All views are dense.
+
+    Unless `is_trusted`, the kernel skips entries that are out of range, which statements before it report.
+    """
+
+    data: View
+    indices: View
+    indptr: View
+    columns: Dim
+    x: View | None
+    out: View
+    is_trusted: bool
+
+    def accesses(self) -> Sequence[Access]:
+        read = (self.data, self.indices, self.indptr, *([self.x] if self.x else []))
+        return [*map(reading, read), writing(self.out)]
+
+    def kernels(self, target: Target) -> Sequence[Kernel]:
+        data, x, out = self.data, self.x or self.data, self.out
+        rows, width = out.shape[0], dims.product(out.shape[1:])
+        operands = [data, self.indices, self.indptr, x, out, rows, self.columns, data.size, width]
+        form = "CsrTimesMatrix" if width != 1 else "CsrTimesVector"
+
+        def prepare(sizes: Sizes) -> Launch:
+            row_count, entries = evaluate(rows, sizes), evaluate(data.size, sizes)
+            per_row = evaluate(width, sizes) if width != 1 else ceil_div(entries, max(row_count, 1) * _ENTRIES_PER_LANE)
+            lanes = min(power_of_two_from(per_row), _BLOCK)
+            blocks = max(1, min(ceil_div(row_count * lanes, _BLOCK), _MAX_BLOCKS))
+            return Launch([*words_of(sizes, *operands), lanes], (blocks, 1, 1), _BLOCK)
+
+        types = ", ".join(dtypes.storage_type(view.dtype) for view in (data, self.indices, self.indptr, x, out))
+        flags = f"{str(self.is_trusted).lower()}, {str(self.x is None).lower()}"
+        header = "cuda/csr.cuh" if target.is_cuda else "cpu/csr.h"
+        return [Kernel("csr", (header,), f"using Kernel = {form}<Csr<{types}, {flags}>>;", prepare)]
+
+    def formulas(self, name: Callable[[View], str]) -> list[tuple[View | None, str]]:
+        matrix = name(self.data)
+        return [(self.out, f"diagonal({matrix})" if self.x is None else f"{matrix} @ {name(self.x)}")]
+
+
+class Csr(Opaque):
+    """A sparse matrix made of three Arrays, as in `scipy.sparse.csr_array((data, indices, indptr), shape)`.
+
+    It holds the Arrays themselves, so it sees later writes to them. Columns may be unsorted or repeated. A product
+    with a malformed one is a `BoundsError`.
+    """
+
+    def __init__(self, data: Any, indices: Any, indptr: Any, shape: Any) -> None:
+        op = Operation("Csr", data, indices, indptr, shape)
+        self.data, self.indices, self.indptr = op.array(data), op.array(indices), op.array(indptr)
+        size = op.shape(shape)
+        if len(size) != 2:
+            raise op.error(f"the shape must be (rows, columns), not {size}")
+        self.shape = tuple(Size.wrap(op.recorder, dim) for dim in size)
+        views = self._views(op)
+        if all(view.buffer.kind is Kind.CONSTANT and view.is_whole for view in views[1:]) and isinstance(size[1], int):
+            columns, offsets = (np.ravel(np.asarray(view.buffer.value)) for view in views[1:])
+            _check_structure(op, columns, offsets, size[1])
+            self._checked: tuple[View, ...] = views[1:]
+        else:
+            self._checked = ()
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.data.dtype
+
+    @property
+    def ndim(self) -> int:
+        return 2
+
+    @property
+    def graph(self) -> Any:
+        """The graph that this belongs to."""
+        return self.data.graph
+
+    @property
+    def T(self) -> Csr:
+        """The transpose of a constant matrix."""
+        op = Operation("transpose", self.data)
+        views = self._views(op)
+        if views[1:] != self._checked or views[0].buffer.kind is not Kind.CONSTANT or not views[0].is_whole:
+            raise op.error("only a constant sparse matrix can be transposed; build the transpose as a second gr.Csr")
+        data, indices, indptr = (np.ravel(np.asarray(view.buffer.value)) for view in views)
+        order = np.argsort(indices[: indptr[-1]], kind="stable")
+        rows = np.repeat(np.arange(len(indptr) - 1), np.diff(indptr))[order]
+        starts = np.searchsorted(indices[order], np.arange(self.shape[1] + 1))
+        return _constant(op, data[order], rows, starts, self.shape[::-1])
+
+    def diagonal(self) -> Array:
+        """The main diagonal, as a new array."""
+        op = Operation("diagonal", self.data)
+        return self._multiply(op, None, (dims.minimum(*op.dims(self.shape)),), self.dtype)
+
+    def dot(self, other: Any) -> Array:
+        """The same as `self @ other`."""
+        return product(self, other)
+
+    __matmul__ = dot
+
+    def __rmatmul__(self, other: Any) -> Array:
+        return product(other, self)
+
+    def __repr__(self) -> str:
+        return f"Csr(shape={self.shape}, dtype={self.dtype}, entries={self.data.size})"
+
+    def _views(self, op: Operation) -> tuple[View, ...]:
+        data, indices, indptr = views = tuple(op.array(x)._view for x in (self.data, self.indices, self.indptr))
+        for name, view in zip(("data", "indices", "indptr"), views, strict=True):
+            if len(view.shape) != 1 or (view is not data and view.dtype.kind not in "iu"):
+                wanted = "a vector" if view is data else "a vector of integers"
+                raise op.error(f"{name} must be {wanted}, but has shape {view.shape} and dtype {view.dtype}")
+        rows = op.dim(self.shape[0])
+        op.unify(data.size, indices.size, ("data has ", data.size, " items, but indices has ", indices.size))
+        op.unify(indptr.size, rows + 1, ("indptr has ", indptr.size, " items; it needs one more than the rows, ", rows))
+        return views
+
+    def _multiply(self, op: Operation, x: View | None, shape: tuple[Dim, ...], dtype: np.dtype) -> Array:
+        data, indices, indptr = (_dense(op, view) for view in self._views(op))
+        columns = op.dim(self.shape[1])
+        is_trusted = (indices, indptr) == self._checked
+        if not is_trusted:
+            _require_structure(op, indices, indptr, columns)
+        out = op.buffer(shape, dtype).view()
+        node = CsrProduct(
+            origin=op.origin,
+            data=data,
+            indices=indices,
+            indptr=indptr,
+            columns=columns,
+            x=x,
+            out=out,
+            is_trusted=is_trusted,
+        )
+        op.recorder.add(node)
+        return Array(op.recorder, out)
+
+
+def product(a: Any, b: Any) -> Array:
+    """`a @ b`, where one operand is sparse."""
+    op = Operation("matmul", *(x.data if isinstance(x, Csr) else x for x in (a, b)))
+    a, b = (constant(op, x) if is_sparse(x) else x for x in (a, b))
+    if isinstance(b, Csr):
+        if isinstance(a, Csr):
+            raise op.error("a product of two sparse matrices is not supported; apply them in turn: A @ (B @ x)")
+        return product(b.T, op.array(a).T).T
+    x = op.array(b)._view
+    shape = op.dims(a.shape)
+    if len(x.shape) not in (1, 2):
+        raise op.error(f"a sparse matrix multiplies a vector or a matrix, not the shape {x.shape}")
+    op.unify(
+        shape[1], x.shape[0], ("cannot multiply the sparse matrix ", shape, " by ", x.shape, "; the sizes must match")
+    )
+    return a._multiply(op, _dense(op, x), (shape[0], *x.shape[1:]), np.result_type(a.dtype, x.dtype))
+
+
+def constant(op: Operation, matrix: Any) -> Csr:
+    """A copy of a SciPy sparse matrix, in any format."""
+    if matrix.ndim != 2:
+        raise op.error(f"a sparse constant must have two dimensions, not the shape {matrix.shape}")
+    if matrix.format in ("csc", "bsr"):
+        # SciPy's conversions trust their input, and would crash on a malformed one.
+        minor = matrix.shape[0] if matrix.format == "csc" else matrix.shape[1] // matrix.blocksize[1]
+        _check_structure(op, matrix.indices, matrix.indptr, minor)
+    rows = matrix.tocsr()
+    return _constant(op, rows.data, rows.indices, rows.indptr, rows.shape)
+
+
+def _constant(op: Operation, data: np.ndarray, indices: np.ndarray, indptr: np.ndarray, shape: Sequence[int]) -> Csr:
+    def narrowed(values: np.ndarray) -> np.ndarray:
+        is_small = not values.size or (values.min() >= 0 and values.max() < 2**31)
+        return values.astype(np.int32) if is_small else values
+
+    parts = (op.constant(op.host_array(part)) for part in (data, narrowed(indices), narrowed(indptr)))
+    return Csr(*parts, shape=tuple(shape))  # type: ignore[misc]
+
+
+def _dense(op: Operation, view: View) -> View:
+    return view if view.is_dense else op.result(view.shape, load(view))._view
+
+
+_BAD_OFFSETS = "; it must start at 0, never decrease, and end within the data"
+
+
+def _check_structure(op: Operation, indices: np.ndarray, indptr: np.ndarray, columns: int) -> None:
+    wrong = (indptr > len(indices)) | (indptr < np.concatenate([indptr[:1], indptr[:-1]]))
+    wrong[0] |= indptr[0] != 0
+    if wrong.any():
+        raise op.error(f"malformed sparse matrix: indptr[{wrong.argmax()}] is {indptr[wrong.argmax()]}{_BAD_OFFSETS}")
+    used = indices[: indptr[-1]]
+    if used.size and (used.min() < 0 or used.max() >= columns):
+        at = ((used < 0) | (used >= columns)).argmax()
+        raise op.error(
+            f"malformed sparse matrix: indices[{at}] is {used[at]}; it must be within 0 <= index < {columns}"
+        )
+
+
+def _require_structure(op: Operation, indices: View, indptr: View, columns: Dim) -> None:
+    def offsets(start: Dim, shape: tuple[Dim, ...], step: int) -> Any:
+        return cast(load(View(indptr.buffer, indptr.offset + start, shape, (step,) * len(shape))), INT64)
+
+    rows = indptr.size - 1
+    message: Message = ("malformed sparse matrix: indptr holds ", Reported.SIGNED, _BAD_OFFSETS)
+    op.require(predicate("equal", offsets(0, (), 0), size_value(0)), (), BoundsError, message, offsets(0, (), 0))
+    begin, end = offsets(0, (rows,), 1), offsets(1, (rows,), 1)
+    holds = apply(
+        "logical_and", predicate("less_equal", begin, end), predicate("less_equal", end, size_value(indices.size, 1))
+    )
+    op.require(holds, (rows,), BoundsError, message, end)
+    # Entries past the last row are spare capacity, and may hold anything.
+    column = cast(load(indices), INT64)
+    is_spare = predicate("greater_equal", coordinate(1, 0), offsets(rows, indices.shape, 0))
+    holds = apply("logical_or", is_spare, predicate("is_offset", column, size_value(columns, 1)))
+    message = ("malformed sparse matrix: indices holds ", Reported.SIGNED, "; it must be within 0 <= index < ", columns)
+    op.require(holds, indices.shape, BoundsError, message, column)

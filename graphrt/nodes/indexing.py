@@ -1,0 +1,292 @@
+"""Reading and writing `x[key]`: views for slices, gathers and scatters for index arrays."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from graphrt.array import Array, Handle, Size
+from graphrt.errors import BoundsError, StaticBoundsError
+from graphrt.ir import sizes
+from graphrt.ir.diagnostics import Message, Reported
+from graphrt.ir.expressions import BOOL, INT64, Load, Subscript, apply, cast, load, predicate, size_value
+from graphrt.ir.memory import Kind, View
+from graphrt.ir.sizes import Dim, Shape
+from graphrt.ir.statements import Store
+from graphrt.nodes.operation import Operand, Operation, handles_in, result_type, view_of
+from graphrt.registry import provides
+
+
+@dataclass
+class _IndexArray:
+    view: View
+    size: Dim
+    stride: Dim
+
+
+@dataclass
+class _Selection:
+    """What a key picks. `view` has stride 0 along the axes that the index arrays span, which end at `indexed_end`."""
+
+    view: View
+    indices: list[_IndexArray] = field(default_factory=list)
+    indexed_end: int = 0
+    is_element: bool = False
+
+    def subscripts(self) -> tuple[Subscript, ...]:
+        shape = self.view.shape
+        result = []
+        for index in self.indices:
+            spread = index.view.with_axes([*range(len(index.view.shape)), *[None] * (len(shape) - self.indexed_end)])
+            value = cast(load(spread.broadcast(shape)), INT64)
+            if index.view.dtype.kind == "i":
+                value = apply("wrap_index", value, size_value(index.size, len(shape)))
+            result.append(Subscript(value, index.size, index.stride))
+        return tuple(result)
+
+
+@provides("getitem")
+def _getitem(x: Array, key: Any) -> Array:
+    op = Operation("index", x)
+    selection = _select(op, op.array(x)._view, key)
+    view = selection.view
+    if not selection.indices and not selection.is_element:
+        return view_of(x, view)
+    result = op.result(view.shape, Load(view.dtype, view, selection.subscripts()), is_weak=x._is_weak)
+    if selection.indices:
+        op.recorder.indexed_copies[result._view.buffer] = (op.origin, op.recorder.scope)
+    return result
+
+
+@provides("setitem")
+def _setitem(x: Array, key: Any, value: Any) -> None:
+    op = Operation("assign", x)
+    whole = op.writable(x)._view
+    if isinstance(key, Array) and key.dtype == BOOL:
+        _assign_where(op, whole, op.operand(key), op.operand(value))
+    else:
+        _assign(op, _select(op, whole, key), op.operand(value))
+    op.note_write(x, is_assignment=True)
+
+
+def assign(op: Operation, target: View, value: Operand) -> None:
+    """`target[...] = value`."""
+    _assign(op, _Selection(target), value)
+
+
+def _assign(op: Operation, selection: _Selection, value: Operand, accumulates: bool = False) -> None:
+    target = selection.view
+    if isinstance(value.source, View):
+        extra = len(value.shape) - len(target.shape)
+        if extra > 0 and all(dim == 1 for dim in value.shape[:extra]):
+            value = Operand(value.source.with_axes(range(extra, len(value.shape))), value.dtype, value.is_weak)
+    op.check_broadcasts_to(value.shape, target.shape)
+    is_scattered = bool(selection.indices) or accumulates
+    if value.source == target and not is_scattered:
+        return  # What `x[a:b] += y` ends with.
+    written = target.buffer.view() if is_scattered else target
+    value = op.apart_from(value, written, is_elementwise=not is_scattered)
+    for index in selection.indices:
+        index.view = op.converted(
+            op.apart_from(Operand(index.view, index.view.dtype), written, is_elementwise=False), index.view.dtype
+        )
+    items = op.read(value, target.shape, target.dtype)
+    store = Store(
+        origin=op.origin, view=target, value=items, subscripts=selection.subscripts(), accumulates=accumulates
+    )
+    op.emit(store, target.shape)
+
+
+def _assign_where(op: Operation, target: View, mask: Operand, value: Operand) -> None:
+    rank = len(mask.shape)
+    message = ("a mask of shape ", mask.shape, " does not match the array's ", target.shape)
+    op.constrain(len(target.shape) - rank, message)
+    for dim, wanted in zip(mask.shape, target.shape, strict=False):
+        op.unify(dim, wanted, message)
+    rest = len(target.shape) - rank
+    if len(value.shape) > rest + 1 or (len(value.shape) > rest and value.shape[0] != 1):
+        raise op.error("x[mask] = y needs the same y for every selected item; use x[...] = gr.where(mask, y, x)")
+    op.check_broadcasts_to(value.shape, (1, *target.shape[rank:]))
+    spread = op.converted(mask, BOOL).with_axes([*range(rank), *[None] * rest])
+    chosen = op.read(op.apart_from(Operand(spread, BOOL), target), target.shape, BOOL)
+    items = op.read(op.apart_from(value, target), target.shape, target.dtype)
+    op.store(target, apply("where", chosen, items, load(target)))
+
+
+@provides("add_at", "add.at")
+def add_at(a: Array, indices: Any, b: Any) -> None:
+    """`a[indices] += b`, with every repeat of an index counted, as `np.add.at` does."""
+    op = Operation("add_at", a)
+    target, value = op.writable(a)._view, op.operand(b)
+    if not np.can_cast(result_type(op.operand(a), value), target.dtype, "same_kind"):
+        raise op.error(f"cannot add {value.dtype} values in place to {a!r}; convert them with astype")
+    _assign(op, _select(op, target, indices), value, accumulates=True)
+    op.note_write(a, is_assignment=True)
+
+
+@provides("take")
+def take(a: Any, indices: Any, axis: int | None = None) -> Array:
+    """The items at `indices` along an axis, or in the flattened array."""
+    op = Operation("take", a, indices)
+    x = op.array(a)
+    if axis is None:
+        x, axis = x.reshape(-1), 0
+    return x[(*[slice(None)] * op.axis(axis, x.ndim), op.array(indices))]
+
+
+@provides("take_along_axis")
+def take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Array:
+    """For each 1-d slice along `axis`, the items at the matching slice of `indices`."""
+    op = Operation("take_along_axis", arr, indices)
+    x, index = op.array(arr), op.array(indices)
+    if axis is None:
+        x, axis = x.reshape(-1), 0
+    axis = op.axis(axis, x.ndim)
+    if index.ndim != x.ndim:
+        raise op.error(f"{index!r} must have as many dimensions as {x!r}; add axes with None")
+    view = x._view
+    others = view.with_axes([None if place == axis else place for place in range(x.ndim)])
+    shape = op.broadcast(others.shape, index._view.shape)
+    indexed = _IndexArray(
+        _checked_indices(op, index._view, view.shape[axis], axis), view.shape[axis], view.strides[axis]
+    )
+    selection = _Selection(others.broadcast(shape), [indexed], len(shape))
+    return op.result(shape, Load(view.dtype, selection.view, selection.subscripts()))
+
+
+def _select(op: Operation, view: View, key: Any) -> _Selection:
+    parts = _parts(op, view, key)
+    is_advanced = any(isinstance(part, View) for part in parts)
+    is_element = all(isinstance(part, int | sizes.Polynomial) for part in parts)
+    offset, axis = view.offset, 0
+    shape: list[Dim] = []
+    strides: list[Dim] = []
+    indices: list[_IndexArray] = []
+    places: list[int] = []  # Where the indices stand in the key, which decides where their axes go.
+    first_place = 0
+    for place, part in enumerate(parts):
+        if part is None:
+            shape.append(1)
+            strides.append(0)
+            continue
+        if part is ...:
+            continue
+        size, stride = view.shape[axis], view.strides[axis]
+        if isinstance(part, slice):
+            start, length, step = _resolve_slice(op, part, size)
+            offset = offset + start * stride
+            shape.append(length)
+            strides.append(0 if length == 1 else step * stride)
+        else:
+            first_place = first_place if places else len(shape)
+            places.append(place)
+            if isinstance(part, View):
+                indices.append(_IndexArray(_checked_indices(op, part, size, axis), size, stride))
+            elif (is_element or is_advanced) and _needs_check_at_launch(op, part, size):
+                index = op.result((), size_value(part))._view
+                indices.append(_IndexArray(_checked_indices(op, index, size, axis), size, stride))
+            else:
+                for margin in (part + size, size - 1 - part):
+                    op.constrain(margin, _out_of_range(part, size, axis), StaticBoundsError)
+                offset = offset + sizes.wrap_negative(part, size) * stride
+        axis += 1
+    indexed: Shape = op.broadcast((), *(index.view.shape for index in indices))
+    at = first_place if places and places[-1] - places[0] == len(places) - 1 else 0
+    shape[at:at], strides[at:at] = indexed, [0] * len(indexed)
+    op.check_limits(tuple(shape), view.dtype)
+    return _Selection(View(view.buffer, offset, tuple(shape), tuple(strides)), indices, at + len(indexed), is_element)
+
+
+def _needs_check_at_launch(op: Operation, index: Dim, size: Dim) -> bool:
+    """In a body, which may not be reached, sizes that leave an index out of range are not yet a mistake."""
+    margins = (index + size, size - 1 - index)
+    is_open = any(not isinstance(margin, int) and not sizes.is_nonnegative(margin) for margin in margins)
+    return is_open and op.recorder.scope is not op.recorder.root
+
+
+def _parts(op: Operation, view: View, key: Any) -> list[Any]:
+    """The key as None, slices, sizes and views of indices, with a slice for each axis that it leaves out."""
+    parts: list[Any] = []
+    for part in key if isinstance(key, tuple) else (key,):
+        if part is None or part is ... or isinstance(part, slice):
+            parts.append(part)
+        elif isinstance(part, Size | int | np.integer) and not isinstance(part, bool):
+            parts.append(op.dim(part))
+        elif next(handles_in(part), None) is not None:
+            parts.append(op.array(part)._view)
+        else:
+            data = op.host_array(part, INT64 if isinstance(part, list | tuple) and not np.size(part) else None)
+            if data.dtype == BOOL and data.ndim:
+                parts.extend(
+                    _Mask(op.constant(np.array(at))._view, n) for at, n in zip(data.nonzero(), data.shape, strict=True)
+                )
+            else:
+                parts.append(op.constant(data)._view)
+    count, rank = sum(part is not None and part is not ... for part in parts), len(view.shape)
+    ellipses = [place for place, part in enumerate(parts) if part is ...]
+    if len(ellipses) > 1:
+        raise op.error("an index can hold only one ...")
+    if count > rank:
+        raise op.error(f"{count} indices are too many for the shape {view.shape}")
+    end = ellipses[0] if ellipses else len(parts)
+    parts[end:end] = [slice(None)] * (rank - count)
+    for size, part in zip(view.shape, (p for p in parts if p is not None and p is not ...), strict=True):
+        if isinstance(part, _Mask):
+            op.unify(size, part.size, (f"a mask of length {part.size} does not match an axis of size ", size))
+    return [part.indices if isinstance(part, _Mask) else part for part in parts]
+
+
+@dataclass
+class _Mask:
+    """One axis of a NumPy mask, whose true places are known when it is recorded."""
+
+    indices: View
+    size: int
+
+
+def _checked_indices(op: Operation, index: View, size: Dim, axis: int) -> View:
+    if index.dtype == BOOL:
+        raise op.error(
+            "indexing by a boolean Array gives a length that only the device knows, which is not supported; "
+            "use gr.where(mask, x, y), or x[mask] = value with the mask as the whole index"
+        )
+    if index.dtype.kind == "f":
+        raise op.error(f"indices must be integers, not {index.dtype}; convert them with astype")
+    data = index.buffer.value
+    if index.buffer.kind is Kind.CONSTANT and data is not None and isinstance(size, int):
+        if not data.size or (-size <= int(data.min()) and int(data.max()) < size):
+            return index
+    value = load(index)
+    holds = predicate("is_index", value, size_value(size, len(index.shape)))
+    reported = Reported.UNSIGNED if index.dtype == np.uint64 else Reported.SIGNED
+    op.require(holds, index.shape, BoundsError, _out_of_range(reported, size, axis), value)
+    return index
+
+
+def _out_of_range(index: Dim | Reported, size: Dim, axis: int) -> Message:
+    return (
+        "index ",
+        index,
+        f" is out of range for axis {axis} of size ",
+        size,
+        "; keep it within -size <= index < size",
+    )
+
+
+def _resolve_slice(op: Operation, part: slice, size: Dim) -> tuple[Dim, Dim, Dim]:
+    """The first index, which may be anything if the slice is empty; the length; and the step."""
+    if isinstance(part.step, Handle):
+        raise op.error("a slice's step must be an int; index with g.arange(n) * step instead")
+    step = 1 if part.step is None else sizes.evaluate(op.dim(part.step), {})
+    if step == 0:
+        raise op.error("a slice's step cannot be zero")
+    start, stop = (None if end is None else op.dim(end) for end in (part.start, part.stop))
+    if step < 0:
+        # Going backwards is going forwards in the reversed axis, where index i is ~i.
+        start, stop = (None if end is None else -1 - end for end in (start, stop))
+    first = 0 if start is None else sizes.positive_part(sizes.wrap_negative(start, size))
+    last = size if stop is None else sizes.minimum(sizes.wrap_negative(stop, size), size)
+    length = sizes.floor_divide(sizes.positive_part(last - first) + abs(step) - 1, abs(step))
+    return (first if step > 0 else size - 1 - first), length, step

@@ -1,0 +1,175 @@
+"""Dense products. Those with a thin or tiny result are sums that fuse; the rest go to a tiled kernel."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from graphrt import dtypes
+from graphrt.array import Array
+from graphrt.ir.expressions import apply, cast, load
+from graphrt.ir.kernel import Kernel, Launch, Target, ceil_div, words_of
+from graphrt.ir.memory import Access, View, reading, writing
+from graphrt.ir.node import Node
+from graphrt.ir.sizes import Sizes, estimate, evaluate_shape
+from graphrt.nodes import arrange, csr, elementwise, reductions, views
+from graphrt.nodes.operation import Operand, Operation, is_sparse
+from graphrt.registry import provides
+
+# A tile of the tiled kernels would be mostly padding below these.
+_MAX_ITEMS_AS_SUM = 64
+_MAX_DEPTH_UNROLLED = 4
+_LARGE_TILES_FROM = 1024 * 1024  # Items of the result from which 128 x 128 tiles still fill a GPU.
+_MAX_BLOCKS = 2**20
+
+
+@dataclass(eq=False, kw_only=True)
+class Matmul(Node):
+    """`out = a @ b`, for views of one dtype with the same batch shape."""
+
+    a: View
+    b: View
+    out: View
+
+    def accesses(self) -> Sequence[Access]:
+        return [reading(self.a), reading(self.b), writing(self.out)]
+
+    def kernels(self, target: Target) -> Sequence[Kernel]:
+        a, b, out = self.a, self.b, self.out
+        *batch, rows, columns = out.shape
+        is_large = min(estimate(rows), estimate(columns)) >= 128 and estimate(out.size) >= _LARGE_TILES_FROM
+        tile = 128 if is_large and out.dtype.itemsize <= 4 and isinstance(out.size, int) else 64
+        operands = [a, *a.strides[-2:], b, *b.strides[-2:], out, rows, columns, a.shape[-1]]
+        batch_axes = [dim for axis, size in enumerate(batch) for dim in (size, a.strides[axis], b.strides[axis])]
+
+        def prepare(sizes: Sizes) -> Launch:
+            *counts, m, n = evaluate_shape(out.shape, sizes)
+            tiles = math.prod(counts) * ceil_div(m, tile) * ceil_div(n, tile)
+            words = words_of(sizes, *operands, *(batch_axes or (1, 0, 0)))
+            return Launch(words, (max(1, min(tiles, _MAX_BLOCKS)), 1, 1), 256)
+
+        parameters = f"{dtypes.storage_type(out.dtype)}, {max(len(batch), 1)}" + (f", {tile}" if target.is_cuda else "")
+        header = "cuda/matmul.cuh" if target.is_cuda else "cpu/matmul.h"
+        return [Kernel("matmul", (header,), f"using Kernel = Matmul<{parameters}>;", prepare)]
+
+    def formulas(self, name: Callable[[View], str]) -> list[tuple[View | None, str]]:
+        return [(self.out, f"{name(self.a)} @ {name(self.b)}")]
+
+
+@provides("matmul", "linalg.matmul")
+def matmul(a: Any, b: Any, out: Any = None) -> Array:
+    """The matrix product, batched and broadcast as in NumPy. Either operand may be a sparse matrix."""
+    is_dense = not any(isinstance(x, csr.Csr) or is_sparse(x) for x in (a, b))
+    result = _product(Operation("matmul", a, b, out), a, b) if is_dense else csr.product(a, b)
+    return result if out is None else elementwise.positive(result, out=out)
+
+
+def _product(op: Operation, a: Any, b: Any) -> Array:
+    x, y = op.array(a)._view, op.array(b)._view
+    if not x.shape or not y.shape:
+        raise op.error("a scalar has no matrix product; use * instead")
+    dtype = np.result_type(x.dtype, y.dtype)
+    left, right = (op.converted(Operand(view, view.dtype), dtype) for view in (x, y))
+    left = left.with_axes([None, 0]) if len(x.shape) == 1 else left
+    right = right.with_axes([0, None]) if len(y.shape) == 1 else right
+    message = ("cannot multiply ", x.shape, " by ", y.shape, ": the first's columns must match the second's rows")
+    depth = op.unify(left.shape[-1], right.shape[-2], message)
+    batch, rows, columns = op.broadcast(left.shape[:-2], right.shape[:-2]), left.shape[-2], right.shape[-1]
+    left, right = left.broadcast((*batch, rows, depth)), right.broadcast((*batch, depth, columns))
+    items = rows * columns
+    if isinstance(depth, int) and 0 < depth <= _MAX_DEPTH_UNROLLED:
+        result = _unrolled(op, left, right, depth)
+    elif rows == 1 or columns == 1 or (isinstance(items, int) and items <= _MAX_ITEMS_AS_SUM):
+        result = _summed(op, left, right)
+    else:
+        result = op.buffer((*batch, rows, columns), dtype).view()
+        op.recorder.add(Matmul(origin=op.origin, a=left, b=right, out=result))
+    rank = len(batch)
+    kept = [*range(rank), *([rank] if len(x.shape) > 1 else []), *([rank + 1] if len(y.shape) > 1 else [])]
+    result = result.with_axes(kept)
+    result.buffer.shape = result.shape  # Only axes of size 1 were dropped.
+    return Array(op.recorder, result)
+
+
+def _factors(left: View, right: View) -> tuple[View, View]:
+    """Both operands over (batch..., row, step, column)."""
+    rank = len(left.shape)
+    shape = (*left.shape, right.shape[-1])
+    spread = right.with_axes([*range(rank - 2), None, rank - 2, rank - 1])
+    return left.with_axes([*range(rank), None]).broadcast(shape), spread.broadcast(shape)
+
+
+def _term(left: View, right: View) -> Any:
+    work = reductions.FLOAT32 if left.dtype == np.float16 else left.dtype
+    return apply("multiply", cast(load(left), work), cast(load(right), work))
+
+
+def _summed(op: Operation, left: View, right: View) -> View:
+    left, right = _factors(left, right)
+    return reductions.reduce(op, "Sum", _term(left, right), left.shape, [len(left.shape) - 2], left.dtype)._view
+
+
+def _unrolled(op: Operation, left: View, right: View, depth: int) -> View:
+    factors = _factors(left, right)
+    rank = len(left.shape) + 1
+    total = None
+    for step in range(depth):
+        moved = (View(v.buffer, v.offset + step * v.strides[-2], v.shape, v.strides) for v in factors)
+        term = _term(*(view.with_axes([*range(rank - 2), rank - 1]) for view in moved))
+        total = term if total is None else apply("add", total, term)
+    assert total is not None
+    return op.result((*left.shape[:-1], right.shape[-1]), cast(total, left.dtype))._view
+
+
+@provides("dot")
+def dot(a: Any, b: Any) -> Array:
+    """NumPy's `dot`: the sum of products over the last axis of `a` and the second to last, or only, axis of `b`."""
+    if any(isinstance(x, csr.Csr) or is_sparse(x) for x in (a, b)):
+        return csr.product(a, b)
+    op = Operation("dot", a, b)
+    x, y = op.array(a), op.array(b)
+    if x.ndim == 0 or y.ndim == 0:
+        return x.astype(x.dtype) * y.astype(y.dtype)
+    if y.ndim <= 2:
+        return _product(op, x, y)
+    columns = views.moveaxis(y, -2, 0)
+    flat = columns.reshape(columns.shape[0], math.prod(columns.shape[1:]))
+    return _product(op, x, flat).reshape(*x.shape[:-1], *columns.shape[1:])
+
+
+@provides("vdot")
+def vdot(a: Any, b: Any) -> Array:
+    """The dot product of the flattened arrays."""
+    op = Operation("vdot", a, b)
+    return _product(op, op.array(a).reshape(-1), op.array(b).reshape(-1))
+
+
+@provides("vecdot", "linalg.vecdot")
+def vecdot(x1: Any, x2: Any, *, axis: int = -1) -> Array:
+    """The dot products along an axis, broadcast over the others."""
+    op = Operation("vecdot", x1, x2)
+    x, y = (views.moveaxis(op.array(x), axis, -1) for x in (x1, x2))
+    return _product(op, x[..., None, :], y[..., None])[..., 0, 0]
+
+
+@provides("outer")
+def outer(a: Any, b: Any) -> Array:
+    """The product of every item of `a` with every item of `b`, as a matrix."""
+    op = Operation("outer", a, b)
+    return op.array(a).reshape(-1, 1) * op.array(b).reshape(1, -1)
+
+
+@provides("cross", "linalg.cross")
+def cross(a: Any, b: Any, *, axis: int = -1) -> Array:
+    """The cross products of 3-vectors along an axis, broadcast over the others."""
+    op = Operation("cross", a, b)
+    x, y = (views.moveaxis(op.array(vectors), axis, -1) for vectors in (a, b))
+    for vectors in (x, y):
+        length = vectors._view.shape[-1]
+        op.unify(length, 3, ("the vectors have ", length, " components instead of 3; pad them with zeros"))
+    parts = [x[..., i] * y[..., j] - x[..., j] * y[..., i] for i, j in ((1, 2), (2, 0), (0, 1))]
+    return arrange.stack(parts, axis)

@@ -1,0 +1,1 @@
+"""From the graph as written to the nodes that a back end runs."""

@@ -1,0 +1,118 @@
+"""Where temporaries live. Two share memory only if no legal schedule has both alive at once, so reuse adds no edge."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from graphrt.ir.edges import Order
+from graphrt.ir.kernel import Scratch
+from graphrt.ir.memory import Buffer, Kind
+from graphrt.ir.node import Allocate, Node, Region, all_accesses
+
+_LARGE_ALIGNMENT = 256  # What cuMemAlloc gives, and so what coalesced access is tuned for.
+_SMALL_ALIGNMENT = 16
+_MAX_SLOTS_TRIED = 16
+
+
+class Layout(NamedTuple):
+    nbytes: int
+    offsets: dict[Hashable, int]
+
+
+class _Life(NamedTuple):
+    """Every user follows one of `first`, or is one; and likewise comes before one of `last`."""
+
+    owner: Hashable
+    first: list[int]
+    last: list[int]
+
+
+@dataclass(eq=False)
+class _Slot:
+    nbytes: int = 0
+    owners: list[Hashable] = field(default_factory=list)
+    last: list[int] = field(default_factory=list)
+
+
+def side_by_side(sizes: Mapping[Hashable, int]) -> Layout:
+    """A layout with no sharing."""
+    offsets, end = {}, 0
+    for owner, nbytes in sorted(sizes.items(), key=lambda item: item[1] < _LARGE_ALIGNMENT):
+        alignment = _SMALL_ALIGNMENT if nbytes < _LARGE_ALIGNMENT else _LARGE_ALIGNMENT
+        offsets[owner] = -(-end // alignment) * alignment
+        end = offsets[owner] + max(nbytes, 1)
+    return Layout(end, offsets)
+
+
+class Lifetimes:
+    """The lives of one region's temporaries. A body's own form one block, which lives while its node runs."""
+
+    def __init__(
+        self, region: Region, *, is_sequential: bool, reuses: bool, outer: frozenset[Buffer] = frozenset()
+    ) -> None:
+        self._region, self._reuses = region, reuses
+        self._precedes: Callable[[int, int], bool] = int.__lt__ if is_sequential else Order(region).precedes
+        users: dict[Buffer, dict[int, None]] = defaultdict(dict)
+        buffers = [_temporaries(node) for node in region]
+        for index, used in enumerate(buffers):
+            for buffer in used:
+                if buffer not in outer:
+                    users[buffer][index] = None
+        # What only one node's bodies use is made within them, and so is theirs.
+        own = {b: list(steps) for b, steps in users.items() if len(steps) > 1 or not region[next(iter(steps))].regions}
+        self._starting: dict[int, list[_Life]] = defaultdict(list)
+        for buffer, steps in own.items():
+            life = self._life(buffer, [step for step in steps if not isinstance(region[step], Allocate)] or steps)
+            self._starting[life.first[0]].append(life)
+        self._bodies: dict[Node, list[Lifetimes]] = {}
+        for node, used in zip(region, buffers, strict=True):
+            if node.regions:
+                shared = frozenset(buffer for buffer in used if buffer in outer or buffer in own)
+                self._bodies[node] = [
+                    Lifetimes(body, is_sequential=is_sequential, reuses=reuses, outer=shared) for body in node.regions
+                ]
+
+    def lay_out(self, nbytes_of: Callable[[Buffer], int], scratch: Mapping[Node, Sequence[Scratch]]) -> Layout:
+        inner = {node: [body.lay_out(nbytes_of, scratch) for body in bodies] for node, bodies in self._bodies.items()}
+        slots: list[_Slot] = []
+        free: dict[int, list[_Slot]] = defaultdict(list)  # By the bit length of their size.
+        ending: dict[int, list[_Slot]] = defaultdict(list)
+        for index, node in enumerate(self._region):
+            blocks = [(life, nbytes_of(life.owner)) for life in self._starting.get(index, ())]  # type: ignore[arg-type]
+            blocks += [(_Life(piece, [index], [index]), piece.nbytes) for piece in scratch.get(node, ())]
+            if node in inner:  # Only one body of a node runs at a time.
+                blocks.append((_Life(node, [index], [index]), max(layout.nbytes for layout in inner[node])))
+            for life, nbytes in blocks:
+                slot = self._take_free_slot(free, life, nbytes) if self._reuses else None
+                if slot is None:
+                    slots.append(slot := _Slot())
+                slot.nbytes, slot.last = max(slot.nbytes, nbytes), life.last
+                slot.owners.append(life.owner)
+                ending[life.last[-1]].append(slot)
+            for slot in ending.pop(index, ()):
+                free[slot.nbytes.bit_length()].append(slot)
+        total, starts = side_by_side({slot: slot.nbytes for slot in slots})
+        offsets = {owner: starts[slot] for slot in slots for owner in slot.owners}
+        for node, layouts in inner.items():
+            start = offsets.pop(node)
+            offsets.update({owner: start + offset for layout in layouts for owner, offset in layout.offsets.items()})
+        return Layout(total, offsets)
+
+    def _take_free_slot(self, free: Mapping[int, list[_Slot]], life: _Life, nbytes: int) -> _Slot | None:
+        for larger in (0, 1, 2, -1, 3, -2):
+            candidates = free[nbytes.bit_length() + larger]
+            for place in range(len(candidates) - 1, max(len(candidates) - _MAX_SLOTS_TRIED, 0) - 1, -1):
+                if all(self._precedes(a, b) for a in candidates[place].last for b in life.first):
+                    return candidates.pop(place)
+        return None
+
+    def _life(self, buffer: Buffer, steps: list[int]) -> _Life:
+        first = [step for step in steps if not self._precedes(steps[0], step)]
+        return _Life(buffer, first, [step for step in steps if not self._precedes(step, steps[-1])])
+
+
+def _temporaries(node: Node) -> list[Buffer]:
+    return [access.view.buffer for access in all_accesses(node) if access.view.buffer.kind is Kind.TEMPORARY]

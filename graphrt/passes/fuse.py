@@ -1,0 +1,203 @@
+"""Merges the statements of one region into few kernels.
+
+Nodes are taken in program order, and each joins a group or starts one. Groups run in the order that they were started,
+so a node may join any group that is no earlier than all that it has to follow.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from graphrt.ir.edges import Hazards
+from graphrt.ir.memory import Access, Buffer, Kind
+from graphrt.ir.node import Allocate, Node, Region
+from graphrt.ir.sizes import Shape
+from graphrt.ir.statements import Reduce, Require, Statement, Store
+from graphrt.nodes.compute import Compute
+
+# These keep a kernel within the registers of a GPU, and quick to compile.
+_MAX_ITEM_EXPRESSIONS = 256
+_MAX_TAIL_EXPRESSIONS = 768
+_MAX_REDUCERS = 8
+_MAX_ANCESTORS_SEARCHED = 64
+
+
+@dataclass(eq=False)
+class _Group:
+    number: int
+    node: Node
+    after: set[_Group] = field(default_factory=set)
+    is_followed: bool = False
+    merged_into: _Group | None = None
+    item_size: int = 0
+    tail_size: int = 0
+    item_accesses: dict[Buffer, list[Access]] = field(default_factory=lambda: defaultdict(list))
+    tail_accesses: dict[Buffer, list[Access]] = field(default_factory=lambda: defaultdict(list))
+
+    @property
+    def is_loose(self) -> bool:
+        """True for scalar work that nothing waits for yet, and that may therefore move to a later kernel."""
+        return isinstance(self.node, Compute) and not self.node.items and not self.is_followed
+
+    def follows(self, others: set[_Group]) -> bool:
+        """True if it is known to run after all of `others` already."""
+        missing, pending = others - {self}, [self]
+        for _ in range(_MAX_ANCESTORS_SEARCHED):
+            if not missing or not pending:
+                break
+            earlier = sorted(pending.pop(0).after, key=_number, reverse=True)[:_MAX_ANCESTORS_SEARCHED]
+            missing.difference_update(earlier)
+            pending += earlier
+        return not missing
+
+    def can_wait_for(self, others: set[_Group]) -> bool:
+        """False if that would break the order, or hold up what already follows this group."""
+        return all(other.number <= self.number for other in others) and (not self.is_followed or self.follows(others))
+
+    def wait_for(self, others: set[_Group]) -> None:
+        for other in others - {self}:
+            other.is_followed = True
+            self.after.add(other)
+
+    def add(self, items: list[Statement], tail: list[Statement]) -> None:
+        assert isinstance(self.node, Compute)
+        self.node.items += items
+        self.node.tail += tail
+        self.item_size += _size(items)
+        self.tail_size += _size(tail)
+        for accesses, statements in ((self.item_accesses, items), (self.tail_accesses, tail)):
+            for access in (access for statement in statements for access in statement.accesses):
+                accesses[access.view.buffer].append(access)
+
+    def absorb(self, loose: _Group) -> None:
+        assert isinstance(loose.node, Compute)
+        self.add([], loose.node.tail)
+        self.wait_for(loose.after)
+        loose.merged_into = self
+
+    def has_room_in_tail(self, size: int) -> bool:
+        return isinstance(self.node, Compute) and self.tail_size + size <= _MAX_TAIL_EXPRESSIONS
+
+    def takes_item(self, node: Compute) -> bool:
+        own, (statement,) = self.node, node.items
+        if not isinstance(own, Compute) or own.shape != node.shape:
+            return False
+        if self.item_size + _size(node.items) > _MAX_ITEM_EXPRESSIONS:
+            return False
+        statements = [*own.items, statement]
+        reduced = [s.reduced for s in statements if isinstance(s, Reduce)]
+        if len(set(reduced)) > 1 or len(reduced) > _MAX_REDUCERS:
+            return False
+        if any(isinstance(s, Store) and s.accumulates for s in statements):
+            return False  # On the CPU that takes one thread, which would slow the rest.
+        # After a failure a kernel skips all of its items or none, and decides before its tail runs.
+        if any(s.is_guarded for s in statements) and len({s.epoch for s in statements}) > 1:
+            return False
+        if statement.is_guarded and any(isinstance(s, Require) for s in own.tail):
+            return False
+        for access in statement.accesses:
+            buffer = access.view.buffer
+            if any(access.conflicts_with(other) for other in self.tail_accesses[buffer]):
+                return False
+            if any(access.conflicts_with(b) and not access.is_in_step_with(b) for b in self.item_accesses[buffer]):
+                return False
+        return True
+
+
+def fuse(region: Region) -> None:
+    fuser = _Fuser()
+    for node in region:
+        if not isinstance(node, Allocate):
+            fuser.add(node)
+    region[:] = [node for node in region if isinstance(node, Allocate)] + fuser.finish()
+
+
+class _Fuser:
+    def __init__(self) -> None:
+        self._hazards = Hazards()
+        self._groups: list[_Group] = []
+        self._group_of_step: list[_Group] = []
+        self._last_reader: dict[Buffer, _Group] = {}
+        self._latest: dict[Shape, _Group] = {}
+        self._fills: set[_Group] = set()
+
+    def add(self, node: Node) -> None:
+        after = {self._current_group(step) for step in self._hazards.add(node)}
+        if not isinstance(node, Compute):
+            group = self._start(node)
+            group.wait_for(after)
+        else:
+            group = self._place_item(node, after) if node.items else self._place_scalar(node, after)
+            group.add(node.items, node.tail)
+        self._group_of_step.append(group)
+
+    def finish(self) -> Region:
+        """Scalar work that nothing waited for joins a kernel that follows all it needs, or else other such work."""
+        groups = [group for group in self._groups if group.merged_into is None]
+        host = next((g for g in reversed(groups) if isinstance(g.node, Compute) and not g.is_loose), None)
+        last: _Group | None = None
+        for group in reversed(groups):
+            if not group.is_loose:
+                continue
+            if host is not None and host.has_room_in_tail(group.tail_size) and host.follows(group.after):
+                host.absorb(group)
+            elif last is not None and last.has_room_in_tail(group.tail_size):
+                last.absorb(group)
+            else:
+                last = group
+        return [group.node for group in groups if group.merged_into is None]
+
+    def _place_item(self, node: Compute, after: set[_Group]) -> _Group:
+        read = [load.view.buffer for load in node.items[0].loads if load.view.buffer.kind is not Kind.PARAM]
+        siblings = {self._last_reader[buffer] for buffer in read if buffer in self._last_reader}
+        # A fill reads nothing, and costs a neighbour nothing.
+        if (latest := self._latest.get(node.shape)) is not None and (not read or latest in self._fills):
+            siblings.add(latest)
+        candidates = [*sorted(after, key=_number)[-1:], *sorted(siblings, key=_number)]
+        group = next((g for g in candidates if g.takes_item(node) and g.can_wait_for(after)), None)
+        if group is None:
+            group = self._latest[node.shape] = self._start(Compute(origin=node.origin, shape=node.shape))
+            self._fills.add(group)
+        if read:
+            self._fills.discard(group)
+        group.wait_for(after)
+        self._last_reader.update(dict.fromkeys(read, group))
+        return group
+
+    def _place_scalar(self, node: Compute, after: set[_Group]) -> _Group:
+        size = _size(node.tail)
+        loose: list[_Group] = []
+        for group in sorted(after, key=_number):
+            if group.is_loose and size + group.tail_size <= _MAX_TAIL_EXPRESSIONS:
+                loose.append(group)
+                size += group.tail_size
+        needed = after.difference(loose).union(*(group.after for group in loose))
+        host = max(needed, key=_number, default=None)
+        if host is None or not host.has_room_in_tail(size) or not host.can_wait_for(needed):
+            if loose and loose[-1].can_wait_for(needed):
+                host = loose.pop()
+            else:
+                host = self._start(Compute(origin=node.origin))
+        for group in loose:
+            host.absorb(group)
+        host.wait_for(needed)
+        return host
+
+    def _start(self, node: Node) -> _Group:
+        self._groups.append(_Group(len(self._groups), node))
+        return self._groups[-1]
+
+    def _current_group(self, step: int) -> _Group:
+        group = self._group_of_step[step]
+        while group.merged_into is not None:
+            group = group.merged_into
+        return group
+
+
+def _number(group: _Group) -> int:
+    return group.number
+
+
+def _size(statements: list[Statement]) -> int:
+    return sum(len(statement.expressions) + 1 for statement in statements)

@@ -1,0 +1,84 @@
+"""The passes, in order."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from graphrt.ir import sizes
+from graphrt.ir.expressions import load
+from graphrt.ir.kernel import Target
+from graphrt.ir.memory import Buffer, Kind
+from graphrt.ir.node import lower_region, walk_nodes, walk_regions
+from graphrt.ir.program import Program
+from graphrt.ir.rewrite import Rewriter
+from graphrt.ir.sizes import Dim
+from graphrt.ir.statements import Store
+from graphrt.nodes.compute import Compute
+from graphrt.passes.dead_code import remove_dead_code
+from graphrt.passes.fuse import fuse
+from graphrt.passes.hoist import hoist_from_loops, hoist_to_setup
+from graphrt.passes.inline import inline_producers, propagate_free_values
+from graphrt.passes.registers import keep_in_registers
+
+
+def run_passes(written: Program, target: Target, optimize: bool) -> Program:
+    """A lowered copy of `written`, which is left as it is."""
+    copy = Rewriter(_implied_sizes(written))
+    program = Program(
+        written.name, *copy((written.body, written.inputs, written.params, written.states, written.outputs))
+    )
+    _give_outputs_buffers(program, written)
+    program.body = lower_region(program.body, target)
+    _number_failures(program)
+    if optimize:
+        propagate_free_values(program)
+        remove_dead_code(program)
+        hoist_to_setup(program)
+        hoist_from_loops(program)
+        inline_producers(program)
+        remove_dead_code(program)
+        for region in (*walk_regions(program.body), program.setup):
+            fuse(region)
+        keep_in_registers(program)
+    return program
+
+
+def _implied_sizes(program: Program) -> dict[str, Dim]:
+    """The sizes that others decide, such as the length of a vector that meets a constant matrix.
+
+    `bind` checks the constraints that they follow from. Putting them in lets equal index spaces be seen to be equal.
+    """
+    implied: dict[str, Dim] = {}
+    for constraint in program.constraints:
+        if not constraint.is_equality:
+            continue
+        constraint.check(implied)
+        value = sizes.substitute(constraint.value, implied)
+        for name in sizes.symbols_in(value):
+            solutions = (sizes.symbol(name) - value, sizes.symbol(name) + value)
+            solution = next((dim for dim in solutions if name not in sizes.symbols_in(dim)), None)
+            # A literal 0 or 1 would break what the builder assumed of strides.
+            if solution is not None and (not isinstance(solution, int) or solution > 1):
+                implied = {key: sizes.substitute(dim, {name: solution}) for key, dim in implied.items()}
+                implied[name] = solution
+                break
+    for constraint in program.constraints:
+        constraint.check(implied)
+    return implied
+
+
+def _give_outputs_buffers(program: Program, written: Program) -> None:
+    for name, view in program.outputs.items():
+        if view.is_whole and view.buffer.kind is Kind.TEMPORARY:
+            view.buffer.kind, view.buffer.name = Kind.OUTPUT, name
+            continue
+        program.outputs[name] = Buffer(view.shape, view.dtype, Kind.OUTPUT, name).view()
+        origin = replace(written.output_origins[name], name=f"output {name}")
+        program.body.append(Compute.of(Store(origin=origin, view=program.outputs[name], value=load(view)), view.shape))
+
+
+def _number_failures(program: Program) -> None:
+    """Done before any node moves, so that positions stay in the order of the user's statements."""
+    for node in walk_nodes(program.body):
+        node.set_epoch(len(program.failures))
+        program.failures.extend(node.failures())

@@ -1,0 +1,149 @@
+"""The state of a graph while it is being built."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from types import FrameType
+from typing import Any
+
+from graphrt.errors import GraphError
+from graphrt.ir.diagnostics import Constraint, Origin
+from graphrt.ir.memory import Buffer
+from graphrt.ir.node import Node, Region
+from graphrt.ir.program import Program
+from graphrt.ir.sizes import Dim, is_nonnegative
+from graphrt.limits import MAX_NESTING
+
+_PLUMBING = (os.path.dirname(__file__) + os.sep, contextlib.contextmanager.__code__.co_filename)
+
+
+def user_frame() -> FrameType:
+    """The innermost frame that is the user's code."""
+    frame = sys._getframe(1)
+    while frame.f_back is not None and frame.f_code.co_filename.startswith(_PLUMBING):
+        frame = frame.f_back
+    return frame
+
+
+@dataclass(eq=False)
+class Scope:
+    """A region under construction. `owner` is the control statement that opened it."""
+
+    owner: Origin | None
+    parent: Scope | None = None
+    nodes: Region = field(default_factory=list)
+    path: tuple[str, ...] = ()
+    groups: tuple[str, ...] = ()
+    depth: int = 0
+    is_open: bool = True
+    refusal: str | None = None  # Why no node may be added just now.
+    awaits_else: Node | None = None
+
+
+class Recorder:
+    def __init__(self, graph: Any, name: str, check_rebinding: bool) -> None:
+        self.graph = graph
+        self.check_rebinding = check_rebinding
+        self.program = Program(name)
+        self.root = self.scope = Scope(None, nodes=self.program.body)
+        self.temporaries: list[Buffer] = []  # In the order that they were made.
+        self.deepest = 0
+        # Results of indexing by an Array, and the writes to them that nothing has read yet.
+        self.indexed_copies: dict[Buffer, tuple[Origin, Scope]] = {}
+        self.unread_writes: dict[Buffer, Origin] = {}
+        self.unentered: dict[object, Origin] = {}
+        self.limited_shapes: set[object] = set()  # Those known to be held to the limit on bytes.
+        self._constrained: dict[tuple[Dim, bool], None] = {}
+
+    def origin(self, name: str) -> Origin:
+        frame = user_frame()
+        return Origin(name, frame.f_code.co_filename, frame.f_lineno, self.scope.path, self.scope.groups)
+
+    def add(self, node: Node) -> None:
+        if self.scope.refusal:
+            raise node.origin.error(self.scope.refusal)
+        self.scope.nodes.append(node)
+
+    def constrain(self, constraint: Constraint) -> None:
+        """Check a constraint now if the sizes decide it, else at `bind`."""
+        value = constraint.value
+        if constraint.is_equality:
+            is_hopeless = is_nonnegative(value - 1) or is_nonnegative(-value - 1)
+        else:
+            is_hopeless = is_nonnegative(-value - 1)
+        if is_hopeless:
+            Constraint(-1, False, constraint.origin, constraint.message, constraint.kind).check({})
+        is_certain = value == 0 if constraint.is_equality else is_nonnegative(value)
+        key = (value, constraint.is_equality)
+        if not is_certain and key not in self._constrained:
+            self._constrained[key] = None
+            self.program.constraints.append(constraint)
+
+    @contextlib.contextmanager
+    def body(self, owner: Origin, name: str | None, *, adds_depth: bool = True) -> Iterator[Scope]:
+        """Record into a new scope. If the block raises, the graph is left as it was before."""
+        outer = self.scope
+        if outer.depth >= MAX_NESTING:
+            raise owner.error(f"bodies nest at most {MAX_NESTING} deep; flatten some with gr.where or g.switch")
+        constraint_count = len(self.program.constraints)
+        path = outer.path if name is None else (*outer.path, name)
+        inner = self.scope = Scope(owner, outer, path=path, depth=outer.depth + adds_depth)
+        self.deepest = max(self.deepest, inner.depth)
+        try:
+            yield inner
+        except BaseException:
+            while len(self.program.constraints) > constraint_count:
+                self.program.constraints.pop()
+                self._constrained.popitem()
+            self.limited_shapes.clear()
+            raise
+        finally:
+            inner.is_open = False
+            self.scope = outer
+
+    @contextlib.contextmanager
+    def group(self, name: str) -> Iterator[None]:
+        scope = self.scope
+        before = scope.path, scope.groups
+        scope.path, scope.groups = (*scope.path, name), (*scope.groups, name)
+        try:
+            yield
+        finally:
+            scope.path, scope.groups = before
+
+    def claim_name(self, name: str, origin: Origin, *, is_output: bool) -> None:
+        """Names are unique, except that an output may share one with what it is computed from."""
+        if not isinstance(name, str) or not name:
+            raise origin.error(f"a name must be a non-empty string, not {name!r}")
+        kind = ("an output" if name in self.program.outputs else None) if is_output else self.kind_of_name(name)
+        if kind:
+            raise origin.error(f"the name {name!r} is already taken by {kind}; choose another")
+
+    def kind_of_name(self, name: str) -> str | None:
+        program = self.program
+        for kind, names in (
+            ("an input", program.inputs),
+            ("a param", program.params),
+            ("a state", program.states),
+            ("an output", program.outputs),
+            ("a size", program.size_defaults),
+        ):
+            if name in names:
+                return kind
+        return None
+
+    def finished_program(self, action: str) -> Program:
+        if self.scope is not self.root:
+            raise GraphError(f"cannot {action} {self.program.name!r} inside {self.scope.owner}; leave the block first")
+        for origin in self.unentered.values():
+            raise origin.error("this block was never entered, so it guards nothing; put `with` before it")
+        for origin in self.unread_writes.values():
+            raise origin.error(
+                "this write would be lost: indexing by an Array makes a copy, and nothing reads that copy again. "
+                "Instead of x[i][j] = y, write x[i, j] = y"
+            )
+        return self.program

@@ -1,0 +1,18 @@
+"""The array functions, by name. Files in `nodes/` add to it; `Array`'s methods and NumPy's dispatch look in it."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+FUNCTIONS: dict[str, Callable[..., Any]] = {}
+
+
+def provides(*names: str) -> Callable[[F], F]:
+    """Register a function under NumPy's names for it, such as "sum" or "linalg.norm"."""
+
+    def register(function: F) -> F:
+        FUNCTIONS.update(dict.fromkeys(names, function))
+        return function
+
+    return register

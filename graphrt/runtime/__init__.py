@@ -1,0 +1,1 @@
+"""Executables: binding arrays, planning for their shapes, and launching."""

@@ -1,0 +1,163 @@
+"""Arrays, params and sizes as they are bound to an executable."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from graphrt import dtypes, values
+from graphrt.backends.base import Backend, Memory
+from graphrt.errors import GraphError
+from graphrt.ir.memory import Buffer, Kind
+from graphrt.ir.sizes import evaluate_shape
+from graphrt.runtime.foreign import Foreign, describe
+from graphrt.runtime.signature import Signature
+
+
+@dataclass(eq=False)
+class Bound:
+    """The memory behind one name: the caller's array itself, or `copy`, of our own."""
+
+    buffer: Buffer
+    shape: tuple[int, ...]
+    source: Foreign | None
+    copy: Memory | None = None
+
+    @property
+    def address(self) -> int:
+        memory = self.copy or self.source
+        assert memory is not None
+        return memory.address
+
+    @property
+    def is_written(self) -> bool:
+        return self.buffer.kind is not Kind.INPUT
+
+    @property
+    def what(self) -> str:
+        return title(self.buffer)
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.buffer.dtype.itemsize
+
+    def read(self, backend: Backend) -> np.ndarray:
+        array = np.empty(self.shape, self.buffer.dtype)
+        backend.download(self.address, array)
+        return array
+
+    def copy_back(self, backend: Backend) -> None:
+        source = self.source
+        assert source is not None
+        if source.gpu is None and not isinstance(source.value, list) and source.is_usable_as(self.buffer.dtype, None):
+            backend.download(self.address, source.to_host())
+            return
+        items = self.read(backend)
+        if items.size and items.dtype.kind in "iu" and not isinstance(source.value, list):
+            for extreme in (int(items.min()), int(items.max())):
+                if not dtypes.fits(extreme, source.dtype):
+                    raise GraphError(
+                        f"{self.what} holds {extreme}, which its {source.dtype} array cannot; bind one of {items.dtype}"
+                    )
+        with np.errstate(over="ignore"):
+            source.assign(items)
+
+
+def title(buffer: Buffer) -> str:
+    kind = {Kind.OUTPUT: "output", Kind.STATE: "state", Kind.MUTABLE_INPUT: "mutable input"}.get(buffer.kind, "input")
+    return f"the {kind} {buffer.name!r}"
+
+
+def host_items(source: Foreign, buffer: Buffer) -> np.ndarray:
+    """The source's items as a dense array of the buffer's dtype."""
+    array = source.to_host()
+    if array.dtype == buffer.dtype and array.flags.c_contiguous:
+        return array
+    return values.convert(array, buffer.dtype, title(buffer), is_untyped=values.is_python_data(source.value))
+
+
+@dataclass(frozen=True)
+class Bindings:
+    """Never changed, so that a `bind` that is refused leaves the last ones in force."""
+
+    frame: np.ndarray  # With the params filled in.
+    arrays: Mapping[Buffer, Bound] = field(default_factory=dict)
+    params: frozenset[str] = frozenset()
+    given_sizes: Mapping[str, int] = field(default_factory=dict)
+    sizes: Mapping[str, int] | None = None  # None until they have been solved for.
+
+    def missing(self, signature: Signature) -> list[str]:
+        return [name for name, buffer in signature.program.inputs.items() if buffer not in self.arrays]
+
+    def updated(
+        self, signature: Signature, backend: Backend, new: Mapping[str, Any], *, takes_outputs: bool
+    ) -> Bindings:
+        """With `new` checked and put in. Arrays that need a copy do not have one yet."""
+        program = signature.program
+        frame, arrays, given_sizes = self.frame.copy(), dict(self.arrays), dict(self.given_sizes)
+        outputs = program.outputs if takes_outputs else {}
+        for name, value in new.items():
+            if name in program.params:
+                signature.put_param(frame, program.params[name], signature.param(name, value))
+            elif name in program.inputs:
+                arrays[program.inputs[name]] = _bound(program.inputs[name], value, backend)
+            elif name in outputs and value is None:
+                arrays.pop(outputs[name].buffer, None)
+            elif name in outputs and name not in signature.size_names:
+                arrays[outputs[name].buffer] = _bound(outputs[name].buffer, value, backend)
+            elif name in signature.size_names:
+                given_sizes[name] = signature.size(name, value)
+            else:
+                names = [*program.inputs, *program.params, *outputs, *signature.size_names]
+                raise signature.unknown(name, "bind" if takes_outputs else "pass", names)
+        params = self.params.union(name for name in new if name in program.params)
+        result = Bindings(frame, arrays, params, given_sizes, self.sizes)
+        if self.sizes is not None and all(name in program.params for name in new):
+            return result
+        shapes = {name: arrays[buffer].shape for name, buffer in program.inputs.items() if buffer in arrays}
+        sizes = signature.solve(shapes, given_sizes)
+        if len(shapes) == len(program.inputs):
+            _check_output_shapes(signature, arrays, sizes)
+        return replace(result, sizes=sizes)
+
+
+def _bound(buffer: Buffer, value: Any, backend: Backend) -> Bound:
+    what = title(buffer)
+    source = describe(value, what, backend.ordinal)
+    if buffer.kind is not Kind.INPUT:
+        if not source.is_writable or source.has_repeated_items():
+            raise GraphError(f"{what} is written, but this {type(value).__name__} is read-only; pass a writable array")
+        if not isinstance(value, list) and not np.can_cast(buffer.dtype, source.dtype, "same_kind"):
+            raise GraphError(
+                f"{what} is {buffer.dtype}, which an array of {source.dtype} cannot hold; pass one of {buffer.dtype}"
+            )
+    return Bound(buffer, source.shape, source)
+
+
+def _check_output_shapes(signature: Signature, arrays: Mapping[Buffer, Bound], sizes: Mapping[str, int]) -> None:
+    for name, view in signature.program.outputs.items():
+        bound = arrays.get(view.buffer)
+        if bound is not None and bound.shape != (shape := evaluate_shape(view.shape, sizes)):
+            raise GraphError(
+                f"{bound.what} has shape {shape}, but the array bound to it has {bound.shape}; "
+                f"bind one that fits in the same call, or unbind it with {name}=None"
+            )
+
+
+def check_overlap(arrays: list[tuple[Bound, Foreign]]) -> None:
+    """Refuse a written array that overlaps another."""
+    # In order of address, so that each array is compared only with those that reach it.
+    reaching: list[tuple[int, Bound, Foreign]] = []
+    for (start, end), bound, array in sorted(((a.span(), bound, a) for bound, a in arrays), key=lambda item: item[0]):
+        reaching = [item for item in reaching if item[0] > start]
+        for _, other, other_array in reaching:
+            if (bound.is_written or other.is_written) and array.overlaps(other_array):
+                written, second = (bound, other) if bound.is_written else (other, bound)
+                raise GraphError(
+                    f"{written.what} is written, but its memory overlaps that of {second.what}; pass a copy for one"
+                )
+        reaching.append((end, bound, array))

@@ -1,0 +1,141 @@
+"""A compiled graph."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+import weakref
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from graphrt.backends.base import closed_error
+from graphrt.backends.choose import open_backend
+from graphrt.export.drawing import Drawable
+from graphrt.ir.program import Program
+from graphrt.passes.pipeline import run_passes
+from graphrt.runtime.runner import Runner
+
+
+@dataclass(frozen=True)
+class Stats:
+    nodes: int  # The kernels of one launch, each body counted once.
+    arena_bytes: int  # For temporaries, under the sizes last planned for.
+    compilations: int  # Runs of a compiler; kernels found in the cache take none.
+    instantiations: int  # One for each new set of sizes.
+
+
+class Executable(Drawable):
+    """What `Graph.compile` gives. Call it to run once, or `bind`, `launch` and `wait` for the fast path.
+
+    Any thread may use it; they take turns.
+    """
+
+    _is_compiled = True
+
+    def __init__(self, written: Program, device: str | None, optimize: bool) -> None:
+        backend = open_backend(device)
+        self._device = backend.name
+        self._program = run_passes(written, backend.target, optimize)
+        self._lock = threading.RLock()
+        self._runner: Runner | None = Runner(backend, written, self._program, optimize)
+        self._final_stats = self.stats
+        self._finalizer = weakref.finalize(self, self._runner.abandon)
+
+    @property
+    def device(self) -> str:
+        """Where it runs: "cpu", "cuda", or as "cuda:1" if it was asked for by number."""
+        return self._device
+
+    @property
+    def stats(self) -> Stats:
+        runner = self._runner
+        if runner is None:
+            return self._final_stats
+        planner = runner.planner
+        return Stats(planner.launchable_nodes, runner.arena_bytes, runner.backend.compilations, planner.instantiations)
+
+    def __repr__(self) -> str:
+        return f"Executable({self._program.name!r}, device={self._device!r}{'' if self._runner else ', closed'})"
+
+    def __call__(self, /, **values: Any) -> dict[str, Any]:
+        """Run once with these inputs, params and sizes, whatever is bound, and return the outputs as new arrays."""
+        with self._turn() as runner:
+            return runner.call(values)
+
+    def bind(self, /, **values: Any) -> None:
+        """Set inputs, params, sizes and outputs for later launches. An output set to None is unbound."""
+        with self._turn() as runner:
+            runner.bind(values)
+
+    # `launch` and `wait` spell `_turn` out, which is most of what they would cost.
+
+    def launch(self, stream: Any = None) -> None:
+        """Queue one launch. On the CPU it has ended when this returns, but a failure still waits for `wait`."""
+        with self._lock:
+            if self._runner is None:
+                raise closed_error()
+            self._runner.launch(1, stream)
+
+    def replay(self, n: int, stream: Any = None) -> None:
+        """Queue `n` launches."""
+        with self._turn() as runner:
+            if count := runner.signature.size("n", n):
+                runner.launch(min(count, 2**63 - 1), stream)
+
+    def wait(self) -> None:
+        """Wait for all launches, copy written arrays back, and raise the first failure."""
+        with self._lock:
+            if self._runner is None:
+                raise closed_error()
+            self._runner.wait()
+
+    def __getitem__(self, name: str) -> Any:
+        """An output or a state as a NumPy or CuPy view, which holds until the next launch."""
+        with self._turn() as runner:
+            return runner.view(name)
+
+    __iter__ = None  # Or Python would iterate by indexing with 0, 1, ...
+
+    def read(self, name: str) -> np.ndarray:
+        """Wait, and return a copy of an output, a state or an input."""
+        with self._turn() as runner:
+            return runner.read(name)
+
+    def write(self, name: str, value: Any) -> None:
+        """Set a state, or refresh a bound input, after the launches so far and before later ones."""
+        with self._turn() as runner:
+            runner.write(name, value)
+
+    def reset(self) -> None:
+        """Give every state its initial value again."""
+        with self._turn() as runner:
+            runner.reset()
+
+    def close(self) -> None:
+        """Stop any loop that is still running, and free the device's resources. Views keep their own memory."""
+        if (runner := self._runner) is None:
+            return
+        runner.backend.interrupt()
+        with self._lock:
+            if self._finalizer.detach():
+                self._final_stats, self._runner = self.stats, None
+                runner.close(finishes_work=False)
+
+    def __enter__(self) -> Executable:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _program_to_draw(self) -> Program:
+        return self._program
+
+    @contextlib.contextmanager
+    def _turn(self) -> Iterator[Runner]:
+        with self._lock:
+            if self._runner is None:
+                raise closed_error()
+            yield self._runner

@@ -1,0 +1,126 @@
+"""The names that an executable offers, and the checks on what is passed for them."""
+
+from __future__ import annotations
+
+import difflib
+import math
+import operator
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from graphrt import dtypes, values
+from graphrt.errors import GraphError
+from graphrt.ir import sizes as dims
+from graphrt.ir.diagnostics import render
+from graphrt.ir.memory import Buffer, Kind
+from graphrt.ir.program import Program
+from graphrt.ir.sizes import Shape, Sizes
+from graphrt.limits import MAX_FRAME_BYTES
+from graphrt.runtime.foreign import describe
+
+
+class Signature:
+    """It also lays out the frame: a word for the address of each array, and each param's own bytes."""
+
+    def __init__(self, written: Program, program: Program) -> None:
+        self.program = program
+        self.shapes: dict[str, Shape] = {name: buffer.shape for name, buffer in written.inputs.items()}
+        self._size_defaults = dict(written.size_defaults)
+        self._constraints = list(written.constraints)
+        self._weak_params = {name: set(narrower) for name, narrower in written.weak_params.items()}
+        declared = (dim for shape in self.shapes.values() for dim in shape)
+        self.size_names = list(dict.fromkeys([*self._size_defaults, *filter(None, map(dims.name_of, declared))]))
+        self.slots: dict[Buffer, int] = {}
+        words = 0
+        outputs = (view.buffer for view in program.outputs.values())
+        for buffer in (*program.inputs.values(), *program.states.values(), *outputs, *program.params.values()):
+            self.slots[buffer] = words
+            words += -(-np.asarray(buffer.value).nbytes // 8) if buffer.kind is Kind.PARAM else 1
+        if 8 * words > MAX_FRAME_BYTES:
+            raise GraphError(
+                f"{program.name!r} has {8 * words} bytes of params and array addresses, past the limit of "
+                f"{MAX_FRAME_BYTES}; stack some inputs or outputs into one array, or make large params inputs"
+            )
+        self.default_frame = np.zeros(max(words, 1), np.uint64)
+        for buffer in program.params.values():
+            self.put_param(self.default_frame, buffer, np.asarray(buffer.value))
+
+    def put_param(self, frame: np.ndarray, buffer: Buffer, value: np.ndarray) -> None:
+        start = 8 * self.slots[buffer]
+        frame.data.cast("B")[start : start + value.nbytes] = value.tobytes()
+
+    def param(self, name: str, value: Any) -> np.ndarray:
+        buffer, what = self.program.params[name], f"the param {name!r}"
+        if values.is_python_data(value):
+            array = values.convert_value(value, buffer.dtype, what)
+        else:
+            array = describe(value, what, None).to_host()
+            array = values.convert(array, buffer.dtype, what, is_untyped=array.dtype.kind in "iu")
+        if array.shape != buffer.shape:
+            raise GraphError(f"{what} has shape {buffer.shape}, like its default, but got {array.shape}")
+        for narrower in self._weak_params.get(name, ()):
+            for item in array.ravel().tolist():
+                if not dtypes.fits(item, np.dtype(narrower)):
+                    raise GraphError(
+                        f"{what} is {item}, which does not fit the {narrower} that it is used with; widen that array"
+                    )
+        return array
+
+    def check_defaults(self, given: Iterable[str]) -> None:
+        """A default has to fit what its param is used with, as any other value does."""
+        for name in self._weak_params.keys() - given:
+            if self._weak_params[name]:
+                self.param(name, self.program.params[name].value)
+
+    @staticmethod
+    def size(name: str, value: Any) -> int:
+        try:
+            if operator.index(value) >= 0:
+                return operator.index(value)
+        except TypeError:
+            pass
+        raise GraphError(f"the size {name!r} must be an int of at least 0, not {value!r}")
+
+    def solve(self, shapes: Mapping[str, tuple[int, ...]], given: Sizes) -> dict[str, int]:
+        """The sizes that these shapes of inputs decide, checked as far as they go."""
+        sizes = dict(given)
+        sources = dict.fromkeys(given, "the value passed for it")
+        for name, shape in shapes.items():
+            declared = self.shapes[name]
+            if len(shape) != len(declared):
+                raise GraphError(f"the input {name!r} has shape {declared}, but got {shape}; reshape it")
+            for dim, size in zip(declared, shape, strict=True):
+                symbol = dims.name_of(dim)
+                if symbol is not None and sizes.setdefault(symbol, size) != size:
+                    raise GraphError(
+                        f"the input {name!r} of shape {declared} got {shape}, which makes {symbol} = {size}, but "
+                        f"{symbol} = {sizes[symbol]} by {sources[symbol]}; make them agree, "
+                        "and bind all that change in one call"
+                    )
+                if symbol is not None:
+                    sources.setdefault(symbol, f"the input {name!r}")
+        if len(shapes) == len(self.shapes):
+            sizes = self._size_defaults | sizes
+        for constraint in self._constraints:
+            constraint.check(sizes)
+        for name, shape in shapes.items():
+            wanted = (dims.substitute(dim, sizes) for dim in self.shapes[name])
+            if any(isinstance(dim, int) and dim != size for dim, size in zip(wanted, shape, strict=True)):
+                raise GraphError(
+                    render((f"the input {name!r} has shape ", self.shapes[name], ", but got ", shape), sizes)
+                )
+        return sizes
+
+    def unknown(self, name: str, action: str, known: Iterable[str]) -> GraphError:
+        names = list(known)
+        close = difflib.get_close_matches(str(name), names, 1)
+        advice = f"did you mean {close[0]!r}? It can {action} {names}" if close else f"it can {action} {names}"
+        if name in self.program.states:
+            advice = f"that is a state, which exe.write({name!r}, value) sets"
+        return GraphError(f"{self.program.name!r} has nothing named {name!r} to {action}; {advice}")
+
+
+def nbytes_of(buffer: Buffer, sizes: Sizes) -> int:
+    return max(math.prod(dims.evaluate_shape(buffer.shape, sizes)), 0) * buffer.dtype.itemsize

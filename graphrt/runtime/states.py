@@ -1,0 +1,49 @@
+"""The arrays that last from launch to launch. All plans share them."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from graphrt.backends.base import Backend
+from graphrt.errors import GraphError
+from graphrt.ir.memory import Buffer
+from graphrt.ir.sizes import Sizes, evaluate_shape
+from graphrt.runtime.bindings import Bound
+from graphrt.runtime.signature import nbytes_of
+
+
+class States:
+    def __init__(self, backend: Backend, buffers: list[Buffer]) -> None:
+        self._backend, self._buffers = backend, buffers
+        self.arrays: dict[Buffer, Bound] = {}
+        self.are_in_use = False  # They may hold more than their initial values, so their shapes are fixed.
+
+    def fit(self, sizes: Sizes) -> None:
+        """Give each state its shape under `sizes`."""
+        for buffer in self._buffers:
+            self.fit_one(buffer, sizes)
+
+    def fit_one(self, buffer: Buffer, sizes: Sizes) -> Bound:
+        shape, old = evaluate_shape(buffer.shape, sizes), self.arrays.get(buffer)
+        if old is not None and old.shape == shape:
+            return old
+        if old is not None and self.are_in_use:
+            raise GraphError(
+                f"these sizes would change {old.what} from {old.shape} to {shape} and lose its contents; "
+                "call exe.reset() first"
+            )
+        new = Bound(buffer, shape, None, self._backend.allocate(nbytes_of(buffer, sizes), f"the state {buffer.name!r}"))
+        self._restore(new)
+        self._backend.keep_until_done(old)
+        self.arrays[buffer] = new
+        return new
+
+    def reset(self) -> None:
+        for state in self.arrays.values():
+            self._restore(state)
+        self.are_in_use = False
+
+    def _restore(self, state: Bound) -> None:
+        self._backend.upload(
+            state.address, np.array(np.broadcast_to(np.asarray(state.buffer.value), state.shape), order="C")
+        )

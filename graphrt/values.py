@@ -1,0 +1,52 @@
+"""Turning what users pass for params, states and inputs into NumPy arrays, with no silent loss."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from graphrt import dtypes
+from graphrt.errors import GraphError
+from graphrt.nodes.operation import is_sparse
+
+
+def as_numpy(value: Any, what: str) -> np.ndarray:
+    """`value` as an array, sharing its memory where it has any."""
+    if type(value) is np.ndarray:
+        return value
+    if is_sparse(value):
+        raise GraphError(f"{what} is a sparse matrix; pass its data, indices and indptr, and join them with gr.Csr")
+    if type(value).__module__.startswith("numpy.ma"):
+        raise GraphError(f"{what} is a masked array, whose mask would be lost; pass array.filled(value)")
+    try:
+        is_foreign = hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray)
+        return np.from_dlpack(value) if is_foreign else np.asarray(value)
+    except (TypeError, ValueError, RuntimeError, BufferError) as error:
+        raise GraphError(f"{what}: cannot read this {type(value).__name__} as an array: {error}") from None
+
+
+def is_python_data(value: Any) -> bool:
+    return type(value) in (bool, int, float, list, tuple, range)
+
+
+def check_convertible(source: np.dtype, dtype: np.dtype, what: str) -> None:
+    if not np.can_cast(source, dtype, "same_kind"):
+        raise GraphError(f"{what} is declared {dtype}, but got {source}; convert it with astype if that is intended")
+
+
+def convert(array: np.ndarray, dtype: np.dtype, what: str, *, is_untyped: bool = False) -> np.ndarray:
+    """A dense copy as `dtype`, under NumPy's same_kind rule. Python's ints, with `is_untyped`, go by value alone."""
+    is_integer = array.dtype.kind in "iu" or (array.dtype == object and all(type(x) is int for x in array.flat))
+    if not (is_untyped and (array.size == 0 or (is_integer and dtype.kind != "b"))):
+        check_convertible(array.dtype, dtype, what)
+    if is_integer and array.size and not np.can_cast(array.dtype, dtype):
+        for extreme in (int(array.min()), int(array.max())):
+            if not dtypes.fits(extreme, dtype):
+                raise GraphError(f"{what} is declared {dtype}, which cannot hold {extreme}; declare a wider dtype")
+    with np.errstate(over="ignore"):
+        return np.array(array, dtype=dtype, order="C")
+
+
+def convert_value(value: Any, dtype: np.dtype, what: str) -> np.ndarray:
+    return convert(as_numpy(value, what), dtype, what, is_untyped=is_python_data(value))

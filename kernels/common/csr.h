@@ -1,0 +1,56 @@
+// The arguments of a CSR product, and the terms of its sums. nodes/csr.py lists the same words.
+#pragma once
+
+#include "common/ops.h"
+
+namespace graphrt {
+
+// Unless kIsTrusted, offsets and columns out of range are skipped. With kIsDiagonal, x is unused and the
+// result is the matrix's diagonal.
+template <class Data, class Column, class Offset, class In, class Out, bool kIsTrusted, bool kIsDiagonal>
+struct Csr {
+  using Total = Value<Out>;
+
+  struct Args {
+    Pointer<Data> data;
+    Pointer<Column> indices;
+    Pointer<Offset> indptr;
+    Pointer<In> x;
+    Pointer<Out> out;
+    i64 rows, columns, entries;
+    i64 width;  // Of x and out.
+    i64 lanes;  // Threads for each row, on CUDA.
+  };
+
+  const Data* data;
+  const Column* indices;
+  const Offset* indptr;
+  const In* x;
+  Out* out;
+  i64 columns, entries;
+
+  GRAPHRT_INLINE explicit Csr(const Args& args)
+      : data(args.data.get()),
+        indices(args.indices.get()),
+        indptr(args.indptr.get()),
+        x(args.x.get()),
+        out(args.out.get()),
+        columns(args.columns),
+        entries(args.entries) {}
+
+  GRAPHRT_INLINE i64 start_of(i64 row) const {
+    const i64 start = read_only(indptr + row);
+    return kIsTrusted ? start : lesser(greater_of(start, 0ll), entries);
+  }
+
+  // What one entry adds to item `place` of its row of the result.
+  GRAPHRT_INLINE Total term(i64 row, i64 entry, i64 width = 1, i64 place = 0) const {
+    const i64 column = read_only(indices + entry);
+    const Total factor = Total(unpack(read_only(data + entry)));
+    if (kIsDiagonal) return column == row ? factor : Total(0);
+    if (!kIsTrusted && !op::is_offset(column, columns)) return 0;
+    return op::multiply(factor, Total(unpack(read_only(x + column * width + place))));
+  }
+};
+
+}  // namespace graphrt

@@ -1,0 +1,62 @@
+// The arguments of a batched matrix product. nodes/matmul.py lists the same words.
+#pragma once
+
+#include "common/ops.h"
+
+namespace graphrt {
+
+template <class T>
+struct Matrix {
+  const T* first;
+  i64 row_stride, column_stride;
+
+  GRAPHRT_INLINE Value<T> operator()(i64 row, i64 column) const {
+    return unpack(read_only(first + row * row_stride + column * column_stride));
+  }
+};
+
+// One tile of the dense result, and the operands' rows and columns that it needs.
+template <class T>
+struct MatmulTile {
+  Matrix<T> a, b;
+  T* out;
+  i64 rows, columns;  // Of the result that remain from this tile's corner.
+};
+
+template <class T, int kBatchRank>
+struct MatmulArgs {
+  Pointer<T> a;
+  i64 a_row_stride, a_column_stride;
+  Pointer<T> b;
+  i64 b_row_stride, b_column_stride;
+  Pointer<T> out;
+  i64 rows, columns, depth;
+  struct {
+    i64 size, a_stride, b_stride;
+  } batch[kBatchRank];
+
+  GRAPHRT_INLINE i64 tile_count(i64 tile_rows, i64 tile_columns) const {
+    i64 count = ceil_div(rows, tile_rows) * ceil_div(columns, tile_columns);
+    for (int axis = 0; axis < kBatchRank; ++axis) count *= batch[axis].size;
+    return count;
+  }
+
+  GRAPHRT_INLINE MatmulTile<T> tile(i64 number, i64 tile_rows, i64 tile_columns) const {
+    const i64 across = ceil_div(columns, tile_columns), down = ceil_div(rows, tile_rows);
+    const i64 column = number % across * tile_columns, row = number / across % down * tile_rows;
+    i64 matrix = number / across / down;
+    T* corner = out.get() + (matrix * rows + row) * columns + column;
+    i64 a_offset = row * a_row_stride, b_offset = column * b_column_stride;
+    for (int axis = kBatchRank - 1; axis >= 0; matrix /= batch[axis--].size) {
+      a_offset += matrix % batch[axis].size * batch[axis].a_stride;
+      b_offset += matrix % batch[axis].size * batch[axis].b_stride;
+    }
+    return {{a.get() + a_offset, a_row_stride, a_column_stride},
+            {b.get() + b_offset, b_row_stride, b_column_stride},
+            corner,
+            rows - row,
+            columns - column};
+  }
+};
+
+}  // namespace graphrt

@@ -1,0 +1,48 @@
+// How a launch records its first failure. backends/status.py mirrors the layout.
+#pragma once
+
+#include "common/types.h"
+
+namespace graphrt {
+
+constexpr u32 kNoFailure = 0xffffffffu;
+constexpr u32 kEarlierLaunch =
+    0;  // Before every position in the program, so that all that is guarded is skipped.
+
+struct Status {
+  u32 position;          // The least position that has failed.
+  u32 earlier_position;  // What `position` was before it became kEarlierLaunch.
+  u64 launch_index;      // Of the launch that failed, or else of the last one.
+  u64 launches;
+  u64 is_cancelled;
+  u64 polled_at;
+  const volatile u32* cancel_request;  // In the host's memory.
+
+  // For each position, the number that its error message quotes.
+  GRAPHRT_INLINE i64* reported() { return reinterpret_cast<i64*>(this + 1); }
+};
+
+// Returns false if an earlier launch left a failure that has not been raised.
+GRAPHRT_INLINE bool begin_launch(Status* status) {
+  const bool is_clean = status->position == kNoFailure;
+  if (is_clean) {
+    status->launch_index = status->launches;
+  } else if (status->position != kEarlierLaunch) {
+    status->earlier_position = status->position;
+    status->position = kEarlierLaunch;
+  }
+  ++status->launches;
+  return is_clean;
+}
+
+GRAPHRT_INLINE u32 first_failure(Status* status) { return load_relaxed(&status->position); }
+
+// Records a failure, and returns the least position that has failed.
+GRAPHRT_COLD u32 fail(Status* status, u32 position, i64 reported) {
+  u32 before = first_failure(status);
+  if (before > position) before = fetch_min(&status->position, position);
+  if (before > position) status->reported()[position] = reported;  // Only one thread ever gets here.
+  return lesser(before, position);
+}
+
+}  // namespace graphrt

@@ -1,0 +1,97 @@
+// CSR products. A task takes a run of rows with about as many entries as any other, however they are spread.
+#pragma once
+
+#include "cpu/prelude.h"
+#include "common/csr.h"
+
+namespace graphrt {
+
+// The first row at or after a share of the work, where a row costs one entry more than it has.
+template <class Matrix>
+GRAPHRT_INLINE i64 row_at_work(const Matrix& matrix, i64 rows, i64 work) {
+  i64 low = 0;
+  for (i64 high = rows; low < high;) {
+    const i64 middle = (low + high) / 2;
+    if (matrix.start_of(middle) + middle < work) {
+      low = middle + 1;
+    } else {
+      high = middle;
+    }
+  }
+  return low;
+}
+
+template <class Matrix, class Rows>
+GRAPHRT_INLINE void for_row_runs(const typename Matrix::Args& args, ParallelFor parallel_for,
+                                 const Rows& run) {
+  const Matrix shared(args);
+  const i64 work = shared.start_of(args.rows) + args.rows;
+  for_ranges(parallel_for, work, kItemsPerTask / (2 + args.width / 4),
+             [&](i64 begin, i64 end) __attribute__((always_inline)) {
+               const Matrix matrix = shared;
+               run(matrix, begin == 0 ? 0 : row_at_work(matrix, args.rows, begin),
+                   end == work ? args.rows : row_at_work(matrix, args.rows, end));
+             });
+}
+
+template <class Matrix>
+struct CsrTimesVector {
+  using Args = typename Matrix::Args;
+  using Total = typename Matrix::Total;
+  static constexpr i64 kLongRow = 16;
+
+  GRAPHRT_INLINE static void run(const Args& args, ParallelFor parallel_for) {
+    for_row_runs<Matrix>(args, parallel_for,
+                         [](const Matrix& matrix, i64 first, i64 last) __attribute__((always_inline)) {
+                           i64 entry = matrix.start_of(first);
+                           for (i64 row = first; row < last; ++row) {
+                             const i64 end = matrix.start_of(row + 1);
+                             Total total = 0;
+                             if (__builtin_expect(end - entry >= kLongRow, 0))
+                               total = sum_in_fours(matrix, row, entry, end);
+                             GRAPHRT_SCALAR
+                             for (; entry < end; ++entry) total = op::add(total, matrix.term(row, entry));
+                             store(matrix.out + row, total);
+                           }
+                         });
+  }
+
+  // Four sums hide the latency of an addition. Leaves `entry` at the last few.
+  GRAPHRT_INLINE static Total sum_in_fours(const Matrix& matrix, i64 row, i64& entry, i64 end) {
+    Total totals[4] = {};
+    GRAPHRT_SCALAR
+    for (; entry + 4 <= end; entry += 4) {
+      GRAPHRT_UNROLL
+      for (int i = 0; i < 4; ++i) totals[i] = op::add(totals[i], matrix.term(row, entry + i));
+    }
+    return op::add(op::add(totals[0], totals[1]), op::add(totals[2], totals[3]));
+  }
+};
+
+template <class Matrix>
+struct CsrTimesMatrix {
+  using Args = typename Matrix::Args;
+  static constexpr i64 kStrip = 256;
+
+  GRAPHRT_INLINE static void run(const Args& args, ParallelFor parallel_for) {
+    const i64 width = args.width;
+    for_row_runs<Matrix>(
+        args, parallel_for, [=](const Matrix& matrix, i64 first, i64 last) __attribute__((always_inline)) {
+          for (i64 row = first; row < last; ++row) {
+            for (i64 left = 0; left < width; left += kStrip) {
+              const i64 count = lesser(kStrip, width - left);
+              typename Matrix::Total totals[kStrip];
+              for (i64 i = 0; i < count; ++i) totals[i] = 0;
+              for (i64 entry = matrix.start_of(row), end = matrix.start_of(row + 1); entry < end; ++entry) {
+                GRAPHRT_VECTORIZE
+                for (i64 i = 0; i < count; ++i)
+                  totals[i] = op::add(totals[i], matrix.term(row, entry, width, left + i));
+              }
+              for (i64 i = 0; i < count; ++i) store(matrix.out + row * width + left + i, totals[i]);
+            }
+          }
+        });
+  }
+};
+
+}  // namespace graphrt

@@ -1,0 +1,115 @@
+// Runs a flat program of calls and jumps. backends/cpu/executor.py mirrors the layouts.
+
+#include "cpu/pool.h"
+
+namespace graphrt {
+namespace {
+
+enum class Opcode : u64 {
+  kCall,           // kernel(operand)
+  kJump,           // Go to `target`.
+  kJumpIfZero,     // Go to `target` if the signal at `operand` is zero.
+  kLoopIfNonzero,  // Go back to `target` unless the signal at `operand` is zero.
+  kSwitch,         // Skip as many instructions as the signal at `operand` says, and at most `target`.
+  kEnd,
+};
+
+struct Instruction {
+  Opcode opcode;
+  const void* operand;
+  union {
+    void (*kernel)(const void* args, ParallelFor);
+    i64 target;
+  };
+};
+
+struct Machine {
+  const Instruction* program;
+  Status* status;
+  i64 threads;
+  i64 counter;        // Where to resume.
+  i64 launches_left;  // Counting the one in progress.
+};
+
+// How long Python may go without a chance to see Ctrl-C or close().
+constexpr i64 kSliceNanoseconds = 20'000'000;
+
+Pool pool;
+// Of the launch that this thread is running.
+thread_local int thread_count;
+
+void parallel_for(Task task, const void* context, i64 count) { pool.run(task, context, count, thread_count); }
+
+class Slice {
+ public:
+  // The clock is first read at the first back edge, so a launch with no loop never pays for it.
+  bool is_over() {
+    const i64 now = nanoseconds(kCheapClock);
+    if (start_ == 0) start_ = now;
+    return now - start_ > kSliceNanoseconds;
+  }
+
+ private:
+  i64 start_ = 0;
+};
+
+// Returns true when the launch has ended, and false to be called again.
+bool run_launch(Machine& machine, Slice& slice) {
+  for (const Instruction* next = machine.program + machine.counter;;) {
+    const Instruction& instruction = *next++;
+    const auto signal = [&] { return *static_cast<const u32*>(instruction.operand); };
+    switch (instruction.opcode) {
+      case Opcode::kCall:
+        instruction.kernel(instruction.operand, parallel_for);
+        break;
+      case Opcode::kJump:
+        next = machine.program + instruction.target;
+        break;
+      case Opcode::kJumpIfZero:
+        if (signal() == 0) next = machine.program + instruction.target;
+        break;
+      case Opcode::kLoopIfNonzero:
+        if (signal() == 0) break;
+        next = machine.program + instruction.target;
+        if (!slice.is_over()) break;
+        machine.counter = instruction.target;
+        return false;
+      case Opcode::kSwitch:
+        next += lesser<i64>(signal(), instruction.target);
+        break;
+      case Opcode::kEnd:
+        machine.counter = 0;
+        return true;
+    }
+  }
+}
+
+bool resume(Machine& machine) {
+  thread_count = int(machine.threads);
+  for (Slice slice; machine.launches_left > 0;) {
+    // A loop's body never starts at 0, so that is always the start of a launch.
+    if (machine.counter == 0 && !begin_launch(machine.status)) {
+      machine.status->launches += machine.launches_left - 1;
+      return true;
+    }
+    if (!run_launch(machine, slice)) return false;
+    if (--machine.launches_left > 0 && slice.is_over()) return false;
+  }
+  return true;
+}
+
+}  // namespace
+
+GRAPHRT_EXPORT void graphrt_reset_pool() { pool.reset(); }
+
+// Each of these returns true when all launches are done, and false if graphrt_resume has to be called.
+
+GRAPHRT_EXPORT bool graphrt_resume(Machine* machine) { return resume(*machine); }
+
+GRAPHRT_EXPORT bool graphrt_replay(Machine* machine, i64 launches) {
+  machine->counter = 0;
+  machine->launches_left = launches;
+  return resume(*machine);
+}
+
+}  // namespace graphrt

@@ -1,0 +1,118 @@
+// A dense product, blocked as in Goto and van de Geijn (2008). A task owns one tile of the result: it copies
+// panels of both operands into the order that it reads them, and keeps a 6-row patch of sums in vector
+// registers.
+#pragma once
+
+#include "cpu/prelude.h"
+#include "common/matmul.h"
+
+// Fused multiply-adds are off elsewhere, and each compiler has its own way to allow them in one function.
+#ifdef __clang__
+#define GRAPHRT_CONTRACT_FUNCTION __attribute__((noinline))
+#define GRAPHRT_CONTRACT_BLOCK _Pragma("clang fp contract(on)")
+#else
+#define GRAPHRT_CONTRACT_FUNCTION __attribute__((noinline, optimize("fp-contract=fast")))
+#define GRAPHRT_CONTRACT_BLOCK
+#endif
+
+namespace graphrt {
+
+#if defined(__AVX512F__)
+constexpr int kVectorBytes = 64;
+#elif defined(__AVX__)
+constexpr int kVectorBytes = 32;
+#else
+constexpr int kVectorBytes = 16;
+#endif
+
+template <class T, int kBatchRank>
+struct Matmul {
+  using Args = MatmulArgs<T, kBatchRank>;
+  // Narrow integers wrap to the same result when they are summed wide, and a sum of bools is whether it is
+  // zero.
+  using Work = op::Wrapping<Value<T>>;
+  typedef Work Vector __attribute__((vector_size(kVectorBytes)));
+  static constexpr int kLanes = kVectorBytes / sizeof(Work);
+  static constexpr int kPatchRows = 6, kPatchColumns = 2 * kLanes;
+  static constexpr int kTileRows = 144, kTileColumns = 1024 / sizeof(Work), kPanelDepth = 128;
+
+  GRAPHRT_INLINE static void run(const Args& args, ParallelFor parallel_for) {
+    const i64 work = lesser<i64>(args.rows, kTileRows) * lesser<i64>(args.columns, kTileColumns) * args.depth;
+    for_ranges(parallel_for, args.tile_count(kTileRows, kTileColumns), 8 * kItemsPerTask / (work + 1024),
+               [&](i64 begin, i64 end) {
+                 for (i64 number = begin; number < end; ++number)
+                   multiply_tile(args, args.tile(number, kTileRows, kTileColumns));
+               });
+  }
+
+  static void multiply_tile(const Args& args, const MatmulTile<T>& tile) {
+    const int rows = lesser<i64>(tile.rows, kTileRows), columns = lesser<i64>(tile.columns, kTileColumns);
+    alignas(64) Work a[kTileRows * kPanelDepth], b[kPanelDepth * kPatchColumns];
+    alignas(64) Work sums[kTileColumns / kPatchColumns][kTileRows][kPatchColumns];
+    const Matrix<T> a_transposed{tile.a.first, tile.a.column_stride, tile.a.row_stride};
+    i64 start = 0;
+    do {
+      const int depth = lesser<i64>(args.depth - start, kPanelDepth);
+      for (int row = 0; row < rows; row += kPatchRows) {
+        copy_panel<kPatchRows>(a_transposed, start, depth, row, rows - row, a + row * depth);
+      }
+      for (int column = 0; column < columns; column += kPatchColumns) {
+        copy_panel<kPatchColumns>(tile.b, start, depth, column, columns - column, b);
+        for (int row = 0; row < rows; row += kPatchRows) {
+          multiply_patch(a + row * depth, b, depth, start > 0,
+                         reinterpret_cast<Vector*>(sums[column / kPatchColumns][row]));
+        }
+      }
+    } while ((start += kPanelDepth) < args.depth);
+    for (int row = 0; row < rows; ++row) {
+      for (int column = 0; column < columns; column += kPatchColumns) {
+        T* const out = tile.out + row * args.columns + column;
+        const Work* const patch = sums[column / kPatchColumns][row];
+        if (columns - column >= kPatchColumns) {
+          for (int i = 0; i < kPatchColumns; ++i) store(out + i, Value<T>(patch[i]));
+        } else {
+          for (int i = 0; i < columns - column; ++i) store(out + i, Value<T>(patch[i]));
+        }
+      }
+    }
+  }
+
+  // Copies kWidth columns of `depth` rows, with zeros past the `available` columns.
+  template <int kWidth>
+  GRAPHRT_INLINE static void copy_panel(Matrix<T> matrix, i64 start, int depth, int column, int available,
+                                        Work* __restrict__ panel) {
+    if (available >= kWidth && matrix.column_stride == 1) {
+      matrix.column_stride = 1;  // Lets the compiler see that the loads are contiguous.
+      for (int k = 0; k < depth; ++k) {
+        for (int i = 0; i < kWidth; ++i) panel[k * kWidth + i] = Work(matrix(start + k, column + i));
+      }
+    } else {
+      GRAPHRT_SCALAR
+      for (int k = 0; k < depth; ++k) {
+        for (int i = 0; i < kWidth; ++i)
+          panel[k * kWidth + i] = i < available ? Work(matrix(start + k, column + i)) : 0;
+      }
+    }
+  }
+
+  GRAPHRT_CONTRACT_FUNCTION static void multiply_patch(const Work* a, const Work* b, int depth,
+                                                       bool is_continued, Vector* sums) {
+    GRAPHRT_CONTRACT_BLOCK
+    Vector patch[2 * kPatchRows];
+    GRAPHRT_UNROLL
+    for (int i = 0; i < 2 * kPatchRows; ++i) patch[i] = is_continued ? sums[i] : Vector{};
+    for (int k = 0; k < depth; ++k, a += kPatchRows, b += kPatchColumns) {
+      const Vector left = *reinterpret_cast<const Vector*>(b),
+                   right = *reinterpret_cast<const Vector*>(b + kLanes);
+      GRAPHRT_UNROLL
+      for (int row = 0; row < kPatchRows; ++row) {
+        patch[2 * row] += a[row] * left;
+        patch[2 * row + 1] += a[row] * right;
+      }
+    }
+    GRAPHRT_UNROLL
+    for (int i = 0; i < 2 * kPatchRows; ++i) sums[i] = patch[i];
+  }
+};
+
+}  // namespace graphrt

@@ -1,0 +1,98 @@
+// What every CUDA kernel of the library stands on.
+//
+// A kernel is a type with `Args`, a struct of 8-byte words, `kThreads`, and `static void run(const Args&)`.
+#pragma once
+
+#include "include/graphrt/ptx.cuh"
+
+#define GRAPHRT_INLINE __device__ __forceinline__
+#define GRAPHRT_COLD __device__ __forceinline__  // A real call would cost every kernel a stack frame.
+#define GRAPHRT_MEMCPY memcpy
+
+#define GRAPHRT_ENTRY(symbol, Kernel)                            \
+  extern "C" __global__ void __launch_bounds__(Kernel::kThreads) \
+      symbol(const __grid_constant__ Kernel::Args args) {        \
+    Kernel::run(args);                                           \
+  }
+
+namespace graphrt {
+
+template <class T>
+GRAPHRT_INLINE T* in_global_memory(T* address) {
+  assume_global(address);
+  return address;
+}
+
+GRAPHRT_INLINE unsigned load_relaxed(const volatile unsigned* address) { return *address; }
+GRAPHRT_INLINE unsigned fetch_min(unsigned* address, unsigned value) { return atomicMin(address, value); }
+GRAPHRT_INLINE int count_bits(unsigned long long x) { return __popcll(x); }
+
+namespace math {
+using ::cos;
+using ::cosf;
+using ::exp;
+using ::expf;
+using ::log;
+using ::logf;
+using ::sin;
+using ::sinf;
+using ::tanh;
+using ::tanhf;
+}  // namespace math
+
+// Each thread adds few items before a tree takes over, and most GPUs are slow at doubles.
+template <class T>
+using SumType = T;
+
+}  // namespace graphrt
+
+#include "common/reducers.h"
+#include "common/status.h"
+
+namespace graphrt {
+
+constexpr int kBlockThreads = 256;  // CUDA_BLOCK in codegen/space.py
+constexpr int kWarpSize = 32;
+constexpr u32 kFullWarp = 0xffffffffu;
+
+// A load through the read-only cache, for memory that the kernel never writes.
+template <class T>
+GRAPHRT_INLINE T read_only(const T* address) {
+  using Plain = If<kIsSame<T, Bool>, u8, If<kIsSame<T, Half>, u16, T>>;
+  return T(__ldg(reinterpret_cast<const Plain*>(address)));
+}
+
+GRAPHRT_INLINE void set_signal(u64 handle, u32 value) { cudaGraphSetConditional(handle, value); }
+
+// Reading the host's memory takes microseconds, so a loop does it only once a millisecond, however short its
+// passes.
+GRAPHRT_INLINE bool is_cancelled(volatile Status* status) {
+  const u64 now = global_nanoseconds();
+  if (now - status->polled_at > 1'000'000) {
+    status->polled_at = now;
+    if (*status->cancel_request != 0) status->is_cancelled = 1;
+  }
+  return status->is_cancelled != 0;
+}
+
+template <class Storage>
+GRAPHRT_INLINE void accumulate(Storage* address, Value<Storage> value) {
+  if constexpr (kIsFloat<Storage>) {
+    atomicAdd(address, value);
+  } else if constexpr (sizeof(Storage) >= 4) {
+    atomicAdd(reinterpret_cast<op::Wrapping<Storage>*>(address), op::Wrapping<Storage>(value));
+  } else {
+    // There is no atomic this narrow, so swap the word around it.
+    using Bits = If<sizeof(Storage) == 1, u8, u16>;
+    u32* const word = reinterpret_cast<u32*>(reinterpret_cast<u64>(address) & ~3ull);
+    const int shift = 8 * (reinterpret_cast<u64>(address) & 3);
+    for (u32 seen = load_relaxed(word), expected = ~seen; seen != expected;) {
+      expected = seen;
+      const Bits before = Bits(seen >> shift);
+      const Bits after = Bits(pack<Storage>(op::add(unpack(Storage(before)), value)));
+      seen = atomicCAS(word, expected, expected ^ u32(before ^ after) << shift);
+    }
+  }
+}
+
+}  // namespace graphrt

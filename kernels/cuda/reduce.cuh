@@ -1,0 +1,55 @@
+// The loop around a generated Body that reduces, in one kernel.
+//
+// A block owns one part (blockIdx.y) of each of a few results, with `lanes` threads for each. The block that
+// finishes a result's parts last merges them, in an order that follows from the shape alone, so the bits do
+// not depend on timing.
+#pragma once
+
+#include "cuda/map.cuh"
+
+namespace graphrt {
+
+template <class Body>
+struct Reduction {
+  using Args = GeneratedArgs<Body::kWords>;
+  using Reducer = typename Body::Reducer;
+  using State = typename Body::State;
+  static constexpr int kThreads = kBlockThreads;
+
+  GRAPHRT_INLINE static void run(const Args& args) {
+    const Body body(args.words);
+    const int lanes = int(args.lanes), parts = gridDim.y, slots = kThreads / lanes;
+    // Whichever of the two is contiguous in memory goes to neighbouring threads.
+    const int lane = Body::kIsAcross ? threadIdx.x / slots : threadIdx.x % lanes;
+    const int slot = Body::kIsAcross ? threadIdx.x % slots : threadIdx.x / lanes;
+    const int lane_step = Body::kIsAcross ? slots : 1;
+    const i64 result = i64(blockIdx.x) * slots + slot;
+    const bool has_result = result < volume<0, Body::kKept>(body);
+
+    Index<Body::kRank> at{};
+    State state = Reducer::identity();
+    if (has_result) {
+      unravel<0, Body::kKept>(body, result, at);
+      const i64 packs = body.is_skipped ? 0 : volume<Body::kKept, Body::kRank>(body);
+      for (i64 pack = blockIdx.y * lanes + lane; pack < packs; pack += parts * lanes) {
+        unravel<Body::kKept, Body::kRank>(body, pack, at);
+        state = Reducer::merge(state, visit_pack(body, at));
+      }
+    }
+    state = merge_group<Reducer>(state, lanes, lane_step);
+
+    if (parts > 1) {
+      State* const partials = static_cast<State*>(args.partials) + result * parts;
+      if (has_result && lane == 0) partials[blockIdx.y] = state;
+      if (!is_last_block(args.tickets + 1 + blockIdx.x, parts)) return;
+      state = Reducer::identity();
+      for (int part = lane; has_result && part < parts; part += lanes)
+        state = Reducer::merge(state, partials[part]);
+      state = merge_group<Reducer>(state, lanes, lane_step);
+    }
+    if (has_result && lane == 0) body.finish(at, state);
+    run_tail<Body>(args, gridDim.x);
+  }
+};
+
+}  // namespace graphrt

@@ -1,0 +1,111 @@
+"""Runs the same statements in NumPy and in a graph, and compares."""
+
+import os
+import subprocess
+import sys
+import textwrap
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import graphrt as gr
+from graphrt.backends.choose import why_not_cuda
+from tools.simdriver import control
+
+ROOT = Path(__file__).parents[1]
+ON_CUDA = os.environ.get("GRAPHRT_DEVICE") != "cpu" and why_not_cuda() is None
+IS_SIMULATED = ON_CUDA and control.active()
+needs_cuda = pytest.mark.skipif(not ON_CUDA, reason="needs a GPU or the simulated driver")
+needs_simulator = pytest.mark.skipif(not IS_SIMULATED, reason="needs the simulated driver")
+cpu_only = pytest.mark.skipif(ON_CUDA, reason="does not depend on the device, or is about the CPU")
+
+INTEGERS = [np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8)]
+FLOATS = [np.dtype(f"f{size}") for size in (2, 4, 8)]
+DTYPES = [np.dtype(bool), *INTEGERS, *FLOATS]
+
+
+def assert_same(actual, expected, label="", ulps=0, scale=None):
+    """Equal dtypes and shapes, and values within `ulps` roundings of themselves or of `scale`."""
+    expected = np.asarray(expected)
+    assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape), label
+    if expected.dtype.kind != "f" or not ulps:
+        np.testing.assert_array_equal(actual, expected, err_msg=str(label))
+    else:
+        info = np.finfo(expected.dtype)
+        tolerance = {"rtol": ulps * float(info.eps), "atol": ulps * float(info.eps) * (scale or float(info.tiny))}
+        np.testing.assert_allclose(actual.astype(float), expected.astype(float), **tolerance, err_msg=str(label))
+
+
+def in_numpy(function, *arrays):
+    with warnings.catch_warnings(), np.errstate(all="ignore"):
+        warnings.simplefilter("ignore")
+        return function(*(np.array(array) for array in arrays))
+
+
+def build(function, *arrays, named=False):
+    """A graph of `function`, which returns a list or a dict. With `named`, each size above 1 gets a name."""
+    g = gr.Graph()
+    shapes = [tuple(f"n{size}" if named and size > 1 else size for size in np.shape(array)) for array in arrays]
+    results = function(*(g.input(f"x{i}", shapes[i], np.asarray(array).dtype) for i, array in enumerate(arrays)))
+    for key, value in _labelled(results).items():
+        g.output(key, value)
+    return g
+
+
+def check(function, *arrays, named=False, optimize=True, ulps=0, scale=None):
+    with build(function, *arrays, named=named).compile(optimize=optimize) as exe:
+        actual = exe(**{f"x{index}": array for index, array in enumerate(arrays)})
+    expected = _labelled(in_numpy(function, *arrays))
+    assert expected and actual.keys() == expected.keys()
+    for key, value in expected.items():
+        assert_same(actual[key], value, key, ulps, scale)
+    return exe
+
+
+def check_each(expressions, *, named=False, ulps=0, scale=None, **arrays):
+    """Like `check`, for lines of source in the arrays' names, which then label what differs."""
+    lines = [line.strip() for line in expressions.strip().splitlines()] if isinstance(expressions, str) else expressions
+
+    def function(*values):
+        return {line: _evaluate(line, dict(zip(arrays, values, strict=True))) for line in lines}
+
+    return check(function, *arrays.values(), named=named, ulps=ulps, scale=scale)
+
+
+def _evaluate(line, variables):
+    *statements, expression = line.split("; ")
+    namespace = {"np": np, **variables}
+    exec("\n".join(statements), namespace)
+    return eval(expression, namespace)
+
+
+def _labelled(results):
+    return {str(key): value for key, value in (results.items() if isinstance(results, dict) else enumerate(results))}
+
+
+def host(array):
+    return array.get() if hasattr(array, "get") else array
+
+
+def on_device(array):
+    """An array that binds in place."""
+    return pytest.importorskip("cupy").asarray(array) if ON_CUDA else np.array(array)
+
+
+def this_line():
+    return sys._getframe(1).f_lineno
+
+
+def run_python(code, *arguments, cwd=None, timeout=240, **environment):
+    command = [sys.executable, *(["-c", textwrap.dedent(code)] if code else []), *map(str, arguments)]
+    paths = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(ROOT)]))
+    variables = {**os.environ, "PYTHONPATH": paths, **{key: str(value) for key, value in environment.items()}}
+    return subprocess.run(command, capture_output=True, text=True, timeout=timeout, cwd=cwd, env=variables)
+
+
+def output_of(code, *arguments, **options):
+    result = run_python(code, *arguments, **options)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout.strip()
