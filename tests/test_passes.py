@@ -1,0 +1,78 @@
+"""What the passes promise of kernels and memory. That they change no result is for the other tests."""
+
+import numpy as np
+import scipy.sparse
+from support import assert_same, check, cpu_only
+
+import graphrt as gr
+from examples.cg import conjugate_gradients, poisson
+from graphrt.control.conditional import Conditional
+from graphrt.ir.kernel import Target
+from graphrt.ir.node import walk_nodes
+from graphrt.passes.pipeline import run_passes
+
+
+def compiled_for_cuda(g):
+    return run_passes(g._recorder.program, Target("cuda"), optimize=True)
+
+
+def loop_bodies(g):
+    return [node.bodies[0] for node in walk_nodes(compiled_for_cuda(g).body) if isinstance(node, Conditional)]
+
+
+def test_a_pass_of_cg_is_four_kernels_and_its_arena_under_five_vectors():
+    matrix = poisson(20)
+    g = conjugate_gradients(matrix)
+    assert [len(body) for body in loop_bodies(g)] == [4]
+    exe = g.compile()
+    x = exe(b=np.ones(400))["x"]
+    np.testing.assert_allclose(x, scipy.sparse.linalg.spsolve(matrix, np.ones(400)), rtol=1e-6)
+    assert 0 < exe.stats.arena_bytes < 4 * x.nbytes
+
+
+def test_elementwise_work_its_reductions_and_their_scalars_are_one_kernel():
+    def function(x, y):
+        unused = np.sin(x) @ y  # noqa: F841
+        z = np.abs(x * 2 + y) - 1
+        return [z, z.sum() / 2 + z.max()]
+
+    x = np.arange(1000.0)
+    fused, plain = (check(function, x, x, optimize=optimize).stats for optimize in (True, False))
+    assert (fused.nodes, plain.nodes) == (1, 10)
+    assert fused.arena_bytes < x.nbytes < 4 * x.nbytes < plain.arena_bytes
+
+
+def test_invariant_work_leaves_its_loop_and_constant_work_leaves_the_launch():
+    g = gr.Graph()
+    a, x = g.input("a", (20, 20), float), g.zeros((20, 20))
+    table = g.constant(np.arange(400.0).reshape(20, 20))
+    with g.repeat(3):
+        x += a @ a + table @ table
+    g.output("x", x)
+    assert [len(body) for body in loop_bodies(g)] == [1]
+    assert len(compiled_for_cuda(g).setup) == 1
+    exe, table = g.compile(), np.arange(400.0).reshape(20, 20)
+    for a in (np.eye(20), np.ones((20, 20))):
+        assert_same(exe(a=a)["x"], 3 * (a @ a + table @ table))
+
+
+def test_a_chain_reuses_its_memory():
+    def function(x):
+        for _ in range(30):
+            x = x - x.max()
+            x = x[::-1] + x
+        return [x]
+
+    x = np.arange(2000) % 5
+    assert check(function, x).stats.arena_bytes < 4 * x.nbytes
+
+
+@cpu_only
+def test_a_long_graph_compiles_few_kernels():
+    def function(x):
+        for step in range(1500):
+            x = (x * 3 + step) % 1001
+        return [x]
+
+    stats = check(function, np.arange(50)).stats
+    assert stats.nodes < 100 and stats.compilations <= 1

@@ -1,0 +1,142 @@
+"""Compilers, the cache, and processes."""
+
+import re
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import scipy.sparse
+from support import ON_CUDA, ROOT, cpu_only, output_of
+
+import graphrt as gr
+from graphrt.backends.base import translation_units
+from graphrt.ir.kernel import Target
+from graphrt.ir.node import walk_nodes
+from graphrt.passes.pipeline import run_passes
+from graphrt.toolchain import nvrtc
+
+PROGRAM = """
+    import graphrt as gr
+    g = gr.Graph()
+    g.output("y", (g.input("x", (3,), float) + 1).sum())
+    try:
+        exe = g.compile(DEVICE)
+        print(exe(x=[1, 2, 3])["y"], exe.stats.compilations)
+    except gr.Error as error:
+        print(type(error).__name__, error)
+"""
+
+
+def run(device=None, **environment):
+    return output_of(PROGRAM.replace("DEVICE", repr(device)), **environment)
+
+
+def test_the_cache_is_shared_by_concurrent_processes_and_repairs_itself(tmp_path):
+    with ThreadPoolExecutor(3) as pool:
+        assert {text[:3] for text in pool.map(lambda _: run(GRAPHRT_CACHE_DIR=tmp_path), range(3))} == {"9.0"}
+    assert run(GRAPHRT_CACHE_DIR=tmp_path) == "9.0 0"
+    for path in (*tmp_path.rglob("*.so"), *tmp_path.rglob("*.cubin")):
+        content = path.read_bytes()
+        path.write_bytes(content[:2000] + bytes(len(content) - 2000))
+    assert run(GRAPHRT_CACHE_DIR=tmp_path) == "9.0 1"
+
+
+def test_a_cache_that_cannot_be_written(tmp_path):
+    (tmp_path / "file").touch()
+    assert run(GRAPHRT_CACHE_DIR=tmp_path / "file" / "cache") == "9.0 1"
+
+
+@cpu_only
+def test_the_environment_s_mistakes_are_named():
+    assert re.match("CompileError CXX names the compiler 'no-such-c\\+\\+'", run("cpu", CXX="no-such-c++"))
+    assert run(GRAPHRT_DEVICE="gpu").startswith("GraphError unknown device 'gpu'")
+    assert run("cpu", GRAPHRT_NUM_THREADS="many").startswith("GraphError GRAPHRT_NUM_THREADS is 'many'")
+    assert re.match('DeviceError no .*device="cpu"', run("cuda", CUDA_VISIBLE_DEVICES="", LD_LIBRARY_PATH=""))
+
+
+@cpu_only
+@pytest.mark.skipif(shutil.which("g++") is None, reason="needs g++")
+def test_gcc_builds_the_kernels_too():
+    tests = [ROOT / "tests/test_products.py::test_products_of_many_tiles", ROOT / "tests/test_passes.py"]
+    assert "passed" in output_of("", "-m", "pytest", "-q", *tests, CXX="g++")
+
+
+def test_info():
+    facts = dict(line.split(":", 1) for line in output_of("", "-m", "graphrt", "info").splitlines())
+    assert facts["device"].split()[0] == ("cuda" if ON_CUDA else "cpu")
+    assert "version" in facts["host compiler"] or "++" in facts["host compiler"]
+    assert "no CUDA driver" in facts["CUDA"] or "sm_" in facts["CUDA"]
+
+
+@cpu_only
+def test_a_forked_child_has_working_threads():
+    code = """
+        import os, threading, warnings, numpy as np, graphrt as gr
+        warnings.simplefilter("ignore", DeprecationWarning)
+        g = gr.Graph()
+        g.output("y", gr.sqrt(g.input("x", ("n",), float)).sum())
+        exe, x = g.compile(), np.arange(2e6)
+        expected = exe(x=x)["y"]
+        def fork():
+            if (child := os.fork()) == 0:
+                os._exit(0 if exe(x=x)["y"] == g.compile()(x=x)["y"] == expected else 1)
+            print(os.waitpid(child, 0)[1], exe(x=x)["y"] == expected)
+        fork()
+        thread = threading.Thread(target=fork)
+        thread.start()
+        thread.join()
+        """
+    assert output_of(code, GRAPHRT_NUM_THREADS=4, timeout=60) == "0 True\n0 True"
+
+
+@cpu_only
+def test_memory_is_flat_over_launches_and_executables():
+    code = """
+        import numpy as np, graphrt as gr
+        def resident():
+            return int(open("/proc/self/statm").read().split()[1]) * 4096
+        def use(launches):
+            g = gr.Graph()
+            x = g.state("x", np.zeros(5000))
+            x[:4] += 1
+            exe = g.compile()
+            for _ in range(launches):
+                exe.launch()
+                exe.wait()
+        for _ in range(50):
+            use(1)
+        before = resident()
+        use(1_000_000)
+        for _ in range(1000):
+            use(1)
+        print(resident() - before)
+        """
+    assert int(output_of(code)) < 2_000_000
+
+
+@cpu_only
+@pytest.mark.parametrize("architecture", ["sm_75", "sm_120"])
+def test_device_kernels_compile_for_other_gpus_with_no_spills(architecture):
+    pytest.importorskip("cuda.bindings")
+    g = gr.Graph()
+    x, a = g.input("x", ("n", 64), np.float32), g.input("a", (2048, 2048), np.float32)
+    sparse = g.constant(scipy.sparse.eye_array(64))
+    half = x.astype(np.float16)
+    half.add_at(x.argmax(axis=0), 1)
+    for index, value in enumerate(
+        [x * 2, x.sum(axis=1), a @ a, x.T @ x.astype(float), sparse @ x[0], sparse @ x.T, half]
+    ):
+        g.output(str(index), value)
+    target = Target("cuda", program_can_fail=True)
+    program = run_passes(g._recorder.program, target, optimize=True)
+    kernels = [kernel for node in walk_nodes(program.body) for kernel in node.kernels(target)]
+    ((source, symbols),) = translation_units(kernels, "cuda/prelude.cuh")
+    assert re.findall(r"(\d+) bytes spill stores", nvrtc.resource_report(source, architecture)) == ["0"] * len(symbols)
+
+
+@cpu_only
+def test_ptx_and_architecture_tests_stay_in_one_header():
+    pattern = re.compile(r'__CUDA_ARCH__|\basm\b[^;]*"\w+\.\w+')
+    sources = [path for path in (ROOT / "kernels").rglob("*.*") if pattern.search(path.read_text())]
+    assert [path.name for path in sources] == ["ptx.cuh"]
