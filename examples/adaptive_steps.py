@@ -58,7 +58,7 @@ def plot(history: np.ndarray, reference: np.ndarray, path: Path) -> None:
     solution.plot(history[:, 0], history[:, 1], label="graphrt")
     solution.plot(history[::8, 0], reference[::8], ".", color="black", markersize=4, label="SciPy")
     solution.set(ylabel="x", title=f"Van der Pol oscillator, μ = {MU:g}")
-    solution.legend(loc="upper right")
+    solution.legend(loc="lower left")
     steps.semilogy(history[:, 0], history[:, 3], color="tab:orange")
     steps.set(xlabel="t", ylabel="step size")
     figure.savefig(path, dpi=110)

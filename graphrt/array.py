@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import operator
+import sys
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -122,12 +123,15 @@ class Handle:
     def __index__(self) -> int:
         self._refuse("index", "so Python cannot count or index with it. Use `with g.repeat(n):`, or g.constant(a)[i]")
 
-    def __array__(self, dtype: Any = None, copy: Any = None) -> NoReturn:
-        self._refuse(
-            "asarray",
-            "so NumPy cannot hold it. Use g.var to build an Array from others, g.constant(a)[i] to index a NumPy "
-            "array by it, or g.output and read the result",
-        )
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        # SciPy's sparse `@` leaves the product to its other operand only if that converts to a 0-d array of objects.
+        if sys._getframe(1).f_code.co_name != "_matmul_dispatch":
+            self._refuse(
+                "asarray",
+                "so NumPy cannot hold it. Use g.var to build an Array from others, g.constant(a)[i] to index a NumPy "
+                "array by it, or g.output and read the result",
+            )
+        return np.empty((), object)
 
     def _refuse(self, action: str, advice: str) -> NoReturn:
         raise self._recorder.origin(action).error(f"{self!r} has no value until the graph runs, {advice}")

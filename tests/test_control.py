@@ -173,7 +173,7 @@ def test_hoisted_work_fails_only_if_it_is_reached(optimize):
 
 @pytest.mark.parametrize("form", ["mixed", "switch"])
 def test_nesting_to_the_limit(form):
-    g = gr.Graph()
+    g = gr.Graph(check_rebinding=False)
     one, depth = g.param("one", 1), g.var(0)
     with contextlib.ExitStack() as stack:
         for level in range(MAX_NESTING):
@@ -195,7 +195,7 @@ def test_rebinding_a_name_is_refused():
     x, a, b, k = g.zeros(3), g.ones(3), g.ones(3), g.var(0)
     with pytest.raises(gr.GraphError, match=r"'x' is read and then rebound.*x\[\.\.\.\] = value"), g.repeat(3):
         x = x + 1
-    with pytest.raises(gr.GraphError, match="'[ab]' is read and then rebound"), g.if_(k > 0):
+    with pytest.raises(gr.GraphError, match=r"'[ab]' is read and then rebound"), g.if_(k > 0):
         a, b = b, a
     with pytest.raises(gr.GraphError, match="'k' is read and then rebound"), g.while_(lambda: k < 3):
         k = g.var(5)

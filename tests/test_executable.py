@@ -151,8 +151,9 @@ def test_the_caller_sees_writes_to_a_mutable_input(make):
     exe.launch()
     exe.wait()
     assert list(host(x)) == [4, 5]
+    exe.launch()
     exe(x=x, step=10)
-    assert list(host(x)) == [14, 15]
+    assert list(host(x)) == [15, 16]
 
 
 def test_a_write_that_the_caller_s_array_cannot_hold_is_an_error():
@@ -174,7 +175,7 @@ def test_states():
     assert exe.read("sum") == 1112
     with pytest.raises(gr.GraphError, match=r"from \(2,\) to \(3,\).*exe.reset\(\)"):
         exe.bind(x=np.zeros(3, np.int32))
-    with pytest.raises(gr.GraphError, match="exe.write"):
+    with pytest.raises(gr.GraphError, match=r"exe\.write"):
         exe.bind(total=[1, 2])
     exe.reset()
     assert exe.read("total").tolist() == [100, 100]

@@ -2,6 +2,7 @@ import os
 import signal
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -123,12 +124,12 @@ def test_a_process_can_end_while_a_loop_runs():
 
 def test_a_launch_releases_the_interpreter_lock():
     exe = counting_loop(100)
-    worker = threading.Thread(target=lambda: pytest.raises(gr.GraphError, exe))
-    worker.start()
-    time.sleep(0.1)
-    assert worker.is_alive()
-    exe.close()
-    worker.join()
+    with ThreadPoolExecutor(1) as pool:
+        call = pool.submit(exe)
+        time.sleep(0.1)
+        assert call.running()
+        exe.close()
+    assert isinstance(call.exception(), gr.GraphError)
 
 
 def test_an_allocation_that_is_too_large():

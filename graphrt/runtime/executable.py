@@ -43,6 +43,8 @@ class Executable(Drawable):
         self._runner: Runner | None = Runner(backend, written, self._program, optimize)
         self._final_stats = self.stats
         self._finalizer = weakref.finalize(self, self._runner.abandon)
+        # At exit a daemon thread may still be inside a CPU launch, which needs its program and memory.
+        self._finalizer.atexit = backend.target.is_cuda
 
     @property
     def device(self) -> str:

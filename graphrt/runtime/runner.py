@@ -50,6 +50,7 @@ class Runner:
             self._plan(self.signature.solve({}, {}))
 
     def bind(self, values: Mapping[str, Any]) -> None:
+        self._update_lists(values)
         old = self._bindings
         new = old.updated(self.signature, self.backend, values, takes_outputs=True)
         if new.sizes is not old.sizes:
@@ -84,6 +85,7 @@ class Runner:
                 self._raise_failure()
 
     def call(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        self._update_lists(values)
         bindings = self._unbound.updated(self.signature, self.backend, values, takes_outputs=False)
         if missing := bindings.missing(self.signature):
             raise GraphError(
@@ -202,9 +204,12 @@ class Runner:
         """True if the array has yet to receive the results of an earlier launch."""
         new = bound.source
         assert new is not None
-        return any(
-            old.source and (old.source.value is new.value or old.source.overlaps(new)) for old in self._unreturned
-        )
+        return any(old.source and old.source.overlaps(new) for old in self._unreturned)
+
+    def _update_lists(self, values: Mapping[str, Any]) -> None:
+        """A list is read as soon as it is seen, so it must first have the results of earlier launches."""
+        if self._unreturned and any(isinstance(value, list) for value in values.values()):
+            self._finish()
 
     def _place(self, bound: Bound, plan: Plan | None) -> None:
         """Copy an array that cannot be used where it is: for a call, to memory that its plan keeps."""

@@ -139,8 +139,10 @@ def test_allocations(device):
     assert (pointer % 256, ok(cu.cuMemGetInfo())[0]) == (0, free - 100)
     memory_type = cu.CUpointer_attribute.CU_POINTER_ATTRIBUTE_MEMORY_TYPE
     assert ok(cu.cuPointerGetAttribute(memory_type, pointer + 99)) == cu.CUmemorytype.CU_MEMORYTYPE_DEVICE
+    pageable = np.zeros(1).ctypes.data
+    assert cu.cuPointerGetAttribute(memory_type, pageable)[0] == cu.CUresult.CUDA_ERROR_INVALID_VALUE
     with fails("INVALID_VALUE", "in no allocation"):
-        ok(cu.cuPointerGetAttribute(memory_type, np.zeros(1).ctypes.data))
+        ok(cu.cuPointerGetAttribute(cu.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, pageable))
 
 
 def test_injected_failure(device):
