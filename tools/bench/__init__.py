@@ -1,0 +1,1 @@
+"""Times graphrt beside its peers, and checks every answer."""

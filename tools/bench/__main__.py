@@ -1,0 +1,96 @@
+"""Times graphrt beside its peers in one run, checks every answer, and prints our time over the best peer's."""
+
+import argparse
+import os
+import sys
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+import graphrt as gr
+from graphrt.backends.choose import open_backend
+from graphrt.backends.cpu.backend import thread_count
+from graphrt.backends.cuda.driver import open_device
+from tools.bench import core, scaling, sides, startup
+from tools.bench.harness import Comparison, Figure, Settings
+from tools.simdriver import control
+
+GROUPS: dict[str, Callable[[Settings], Iterable[Comparison | Figure]]] = {
+    "cg": core.cg,
+    "overhead": core.overhead,
+    "streaming": core.streaming,
+    "startup": startup.startup,
+    "scaling": scaling.scaling,
+}
+PEERS = {"cpu": ["JAX", "Warp", "SciPy"], "cuda": ["JAX", "Warp", "CuPy", "PyTorch"]}
+
+
+def main() -> None:
+    options = _parse()
+    try:
+        device = open_backend(options.device or os.environ.get("GRAPHRT_DEVICE") or None).name.partition(":")[0]
+    except gr.Error as error:
+        sys.exit(str(error))
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # Or JAX leaves the others little of the GPU.
+    is_simulated = device == "cuda" and control.active()
+    if is_simulated:
+        print("device: the simulated driver, so the times mean nothing and no peer runs")
+    else:
+        print(f"device: {open_device(0).name if device == 'cuda' else f'CPU, {thread_count()} threads'}")
+    wanted = [] if is_simulated else [peer for peer in PEERS[device] if peer not in options.without]
+    settings = Settings(device, [peer for peer in wanted if _loads(peer)], options.data, options.quick)
+
+    is_sound = True
+    for group in options.groups or GROUPS:
+        print(f"\n[{group}]", flush=True)
+        for result in GROUPS[group](settings):
+            print(_describe(result, settings), flush=True)
+            is_sound &= isinstance(result, Figure) or sides.OURS not in result.problems
+    if not is_sound:
+        sys.exit("graphrt failed, or gave a wrong answer")
+
+
+def _parse() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python -m tools.bench", description=__doc__)
+    parser.add_argument("groups", nargs="*", metavar="GROUP", help=f"any of {', '.join(GROUPS)}; all by default")
+    parser.add_argument("--device", choices=list(PEERS), help="by default, the one that compile() picks")
+    parser.add_argument("--data", type=Path, metavar="DIR", help="the folder that holds 1138_bus.mtx")
+    parser.add_argument("--without", nargs="+", default=[], metavar="PEER", help="peers to leave out, such as Warp")
+    parser.add_argument("--quick", action="store_true", help="tiny problems, only to see that everything runs")
+    options = parser.parse_args()
+    if unknown := [group for group in options.groups if group not in GROUPS]:
+        parser.error(f"there is no group {unknown[0]!r}; choose from {', '.join(GROUPS)}")
+    return options
+
+
+def _loads(peer: str) -> bool:
+    try:
+        sides.load(peer)
+    except ImportError as error:
+        print(f"{peer} is not installed ({error})")
+        return False
+    return True
+
+
+def _describe(result: Comparison | Figure, settings: Settings) -> str:
+    if isinstance(result, Figure):
+        return f"{result.title}: {result.value:.3g}{_verdict(result.value, result.at_most, settings)}"
+    lines = [result.title]
+    lines += [f"    {library:10}{_duration(seconds)}" for library, seconds in result.seconds.items()]
+    lines += [f"    {library:10}FAILED: {problem}" for library, problem in result.problems.items()]
+    if result.ratio is not None:
+        verdict = _verdict(result.ratio, result.cpu_target, settings) if settings.device == "cpu" else ""
+        lines.append(f"    {'ratio':10}{result.ratio:8.2f}{verdict}")
+    return "\n".join(lines)
+
+
+def _verdict(value: float, target: float, settings: Settings) -> str:
+    return "" if settings.is_quick else f" (at most {target:g}: {'met' if value <= target else 'MISSED'})"
+
+
+def _duration(seconds: float) -> str:
+    unit, scale = ("s", 1) if seconds >= 1 else ("ms", 1e3) if seconds >= 1e-3 else ("us", 1e6)
+    return f"{seconds * scale:8.2f} {unit}"
+
+
+if __name__ == "__main__":
+    main()

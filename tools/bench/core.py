@@ -1,0 +1,53 @@
+"""Loops, launches and streaming work, beside the peers."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import scipy.sparse.linalg
+
+from examples.cg import poisson, read_matrix
+from tools.bench.harness import Comparison, Settings, compare
+
+
+def close_to(expected: Any, tolerance: float) -> Callable[[Any], None]:
+    scale = np.abs(expected).max()
+    return lambda actual: np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance * scale)
+
+
+def solves(matrix: Any, b: np.ndarray, tol: float) -> Callable[[Any], None]:
+    # The residual that the loop carries drifts from the true one by rounding.
+    return lambda x: np.testing.assert_array_less(np.linalg.norm(b - matrix @ x), 10 * tol * np.linalg.norm(b))
+
+
+def cg(settings: Settings) -> Iterator[Comparison]:
+    if settings.data is None:
+        name, matrix = "a generated matrix, for want of --data", poisson(settings.size(34, 6))
+    else:
+        name, matrix = "1138_bus", read_matrix(settings.data / "1138_bus.mtx")
+    b = np.ones(matrix.shape[0])
+    yield compare(settings, f"CG to 1e-8 on {name}", 0.8, "cg", (matrix, b, 1e-8, 20 * len(b)), solves(matrix, b, 1e-8))
+
+    side, passes = settings.size(500, 20), settings.size(200, 10)
+    matrix, b = poisson(side), np.random.default_rng(0).random(side * side)
+    check = close_to(scipy.sparse.linalg.cg(matrix, b, rtol=0, maxiter=passes)[0], 1e-8)
+    title = f"{passes} passes of CG on a {side} x {side} Poisson grid"
+    yield compare(settings, title, 1.0, "cg", (matrix, b, 0.0, passes), check)
+
+
+def overhead(settings: Settings) -> Iterator[Comparison]:
+    x = np.arange(16, dtype=np.float32)
+    yield compare(settings, "launch and wait of a one-node graph", 1.5, "one_node", [x], close_to(x + 1, 0))
+
+    passes = settings.size(10_000, 100)
+    final = (1.0001**passes - 1) / (1.0001 - 1)
+    title = f"{passes:,} passes of a scalar while_"
+    yield compare(settings, title, 2.0, "scalar_loop", [final - 0.5], close_to(final, 1e-9))
+
+
+def streaming(settings: Settings) -> Iterator[Comparison]:
+    count = settings.size(10_000_000, 10_000)
+    x, y = np.random.default_rng(0).random((2, count), np.float32)
+    check = close_to(np.hypot(x, y) * 0.5 - x, 1e-6)
+    yield compare(settings, f"six fused operations on {count:,} float32", 1.1, "six_operations", (x, y), check)
+    yield compare(settings, f"the sum of {count:,} float32", 1.1, "total", [x], close_to(x.sum(dtype=float), 1e-5))

@@ -1,0 +1,96 @@
+"""What graphrt's time and memory grow with."""
+
+import gc
+import os
+import tempfile
+import time
+import tracemalloc
+from collections.abc import Iterator
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+
+import graphrt as gr
+from examples.cg import conjugate_gradients, poisson
+from graphrt.control.conditional import Conditional
+from graphrt.ir.node import walk_nodes
+from tools.bench.harness import Figure, Settings
+
+
+def scaling(settings: Settings) -> Iterator[Figure]:
+    yield from _size_of_cg(settings)
+    yield from _growth_with_nodes(settings)
+    yield from _memory(settings)
+
+
+def _size_of_cg(settings: Settings) -> Iterator[Figure]:
+    matrix = poisson(100)
+    with conjugate_gradients(matrix).compile(settings.device) as exe:
+        (loop,) = (node for node in exe._program.body if isinstance(node, Conditional))
+        yield Figure("kernels in a pass of CG", len(list(walk_nodes(loop.bodies[0]))), 4)
+        yield Figure("vectors in CG's arena", exe.stats.arena_bytes / (8 * matrix.shape[0]), 5)
+
+
+def _growth_with_nodes(settings: Settings) -> Iterator[Figure]:
+    few, many = settings.size(1000, 20), settings.size(10_000, 200)
+    for stage, short, long in zip(
+        ("build", "compile"), *(_chain(n, settings.device) for n in (few, many)), strict=True
+    ):
+        title = f"time per node to {stage} {many:,} nodes ({long:.2f} s) over that for {few:,} ({short:.2f} s)"
+        yield Figure(title, (long / many) / (short / few), 1.5)
+
+
+def _chain(nodes: int, device: str) -> tuple[float, float]:
+    """The seconds to build, and to compile with an empty cache, steps that cannot all be fused."""
+    steps, values = nodes // 4, np.linspace(0, 1, 64)
+
+    def advance(x: np.ndarray | gr.Array) -> np.ndarray | gr.Array:
+        for step in range(steps):
+            x = x[::-1] * 0.5 + x / (x.sum() + step % 7)
+        return x
+
+    with tempfile.TemporaryDirectory() as cache, mock.patch.dict(os.environ, GRAPHRT_CACHE_DIR=cache):
+        start = time.perf_counter()
+        g = gr.Graph()
+        g.output("y", advance(g.input("x", values.shape, values.dtype)))
+        built = time.perf_counter()
+        with g.compile(device) as exe:
+            compiled = time.perf_counter()
+            np.testing.assert_allclose(exe(x=values)["y"], advance(values), rtol=1e-9)
+    return built - start, compiled - built
+
+
+def _memory(settings: Settings) -> Iterator[Figure]:
+    g = gr.Graph()
+    count = g.state("count", 0, shape=(1000,))
+    count += 1
+    launches, executables = settings.size(1_000_000, 300), settings.size(1000, 10)
+
+    with g.compile(settings.device) as exe:
+
+        def launch(times: int) -> None:
+            for _ in range(times):
+                exe.launch()
+            exe.wait()
+
+        launch(100)
+        tracemalloc.start()
+        launch(100)
+        yield Figure("bytes that 100 launches leave allocated", tracemalloc.get_traced_memory()[0], 256)
+        tracemalloc.stop()
+        before = _resident_megabytes()
+        launch(launches)
+        yield Figure(f"MB gained over {launches:,} launches", _resident_megabytes() - before, 1)
+        np.testing.assert_array_equal(exe.read("count"), launches + 200)
+
+    for number in range(-executables // 10, executables):
+        if number == 0:
+            before = _resident_megabytes()
+        g.compile(settings.device)()
+    yield Figure(f"MB gained over {executables:,} executables", _resident_megabytes() - before, 2)
+
+
+def _resident_megabytes() -> float:
+    gc.collect()
+    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 1e6

@@ -1,0 +1,40 @@
+"""CuPy, on a GPU."""
+
+from collections.abc import Callable
+from typing import Any
+
+import cupy
+import cupyx.scipy.sparse
+import numpy as np
+
+from tools.bench.sides import Side, eager
+
+
+def _side(function: Callable[[], Any]) -> Side:
+    stream = cupy.cuda.get_current_stream()
+    return Side(lambda: (function(), stream.synchronize()), lambda: function().get())
+
+
+def cg(device: str, matrix: Any, b: np.ndarray, tol: float, limit: int) -> Side:
+    parts = tuple(cupy.asarray(part) for part in (matrix.data, matrix.indices, matrix.indptr))
+    A, rhs = cupyx.scipy.sparse.csr_matrix(parts, shape=matrix.shape), cupy.asarray(b)
+    return _side(lambda: eager.cg(A, rhs, tol, limit))
+
+
+def one_node(device: str, x: np.ndarray) -> Side:
+    source, out = cupy.asarray(x), cupy.asarray(x)
+    return _side(lambda: cupy.add(source, 1, out=out))
+
+
+def scalar_loop(device: str, goal: float) -> Side:
+    return _side(lambda: eager.scalar_loop(cupy.zeros(()), goal))
+
+
+def six_operations(device: str, x: np.ndarray, y: np.ndarray) -> Side:
+    kernel = cupy.ElementwiseKernel("T x, T y", "T out", "out = sqrt(x * x + y * y) * T(0.5) - x")
+    arrays = [cupy.asarray(array) for array in (x, y, x)]
+    return _side(lambda: kernel(*arrays))
+
+
+def total(device: str, x: np.ndarray) -> Side:
+    return _side(cupy.asarray(x).sum)

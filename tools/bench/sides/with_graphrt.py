@@ -1,0 +1,52 @@
+"""graphrt, as a user would write it."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+import graphrt as gr
+from examples.cg import conjugate_gradients
+from tools.bench.sides import Side
+
+
+def _side(g: gr.Graph, device: str, output: str, **values: Any) -> Side:
+    exe = g.compile(device)
+    exe.bind(**values)
+
+    def run() -> None:
+        exe.launch()
+        exe.wait()
+
+    return Side(run, lambda: exe.read(output))
+
+
+def _of_arrays(function: Callable[..., gr.Array], device: str, **arrays: np.ndarray) -> Side:
+    g = gr.Graph()
+    g.output("out", function(*(g.input(name, array.shape, array.dtype) for name, array in arrays.items())))
+    return _side(g, device, "out", **arrays)
+
+
+def cg(device: str, matrix: Any, b: np.ndarray, tol: float, limit: int) -> Side:
+    return _side(conjugate_gradients(matrix), device, "x", b=b, tol=tol, limit=limit)
+
+
+def one_node(device: str, x: np.ndarray) -> Side:
+    return _of_arrays(lambda x: x + 1, device, x=x)
+
+
+def scalar_loop(device: str, goal: float) -> Side:
+    g = gr.Graph()
+    x, limit = g.var(0.0), g.param("goal", goal)
+    with g.while_(lambda: x < limit):
+        x[...] = x * 1.0001 + 1
+    g.output("x", x)
+    return _side(g, device, "x")
+
+
+def six_operations(device: str, x: np.ndarray, y: np.ndarray) -> Side:
+    return _of_arrays(lambda x, y: gr.sqrt(x * x + y * y) * 0.5 - x, device, x=x, y=y)
+
+
+def total(device: str, x: np.ndarray) -> Side:
+    return _of_arrays(gr.sum, device, x=x)

@@ -1,0 +1,62 @@
+"""JAX: one jitted function, which is given its last output to write into."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from tools.bench.sides import Side
+
+jax.config.update("jax_enable_x64", True)
+jax.config.update("jax_cpu_enable_async_dispatch", False)
+
+
+def _side(function: Callable[..., Any], device: str, like: Any, *arguments: Any) -> Side:
+    out, *placed = jax.device_put([like.copy(), *arguments], jax.devices(device)[0])
+    jitted = jax.jit(lambda _, *values: function(*values), donate_argnums=0, keep_unused=True)
+
+    def run() -> None:
+        nonlocal out
+        out = jitted(out, *placed).block_until_ready()
+
+    return Side(run, lambda: np.array(out))
+
+
+def cg(device: str, matrix: Any, b: np.ndarray, tol: float, limit: int) -> Side:
+    def solve(data: Any, columns: Any, rows: Any, b: Any) -> Any:
+        def step(state: Any) -> Any:
+            x, r, p, rs, passes = state
+            terms = data * p.at[columns].get(mode="promise_in_bounds")
+            Ap = jax.ops.segment_sum(terms, rows, len(b), indices_are_sorted=True, mode="promise_in_bounds")
+            alpha = rs / (p @ Ap)
+            r = r - alpha * Ap
+            rs_new = r @ r
+            return x + alpha * p, r, r + (rs_new / rs) * p, rs_new, passes + 1
+
+        goal = tol * tol * (b @ b)
+        start = jnp.zeros_like(b), b, b, b @ b, 0
+        return jax.lax.while_loop(lambda state: (state[3] > goal) & (state[4] < limit), step, start)[0]
+
+    rows = np.repeat(np.arange(len(b), dtype=np.int32), np.diff(matrix.indptr))
+    return _side(solve, device, b, matrix.data, matrix.indices, rows, b)
+
+
+def one_node(device: str, x: np.ndarray) -> Side:
+    return _side(lambda x: x + 1, device, x, x)
+
+
+def scalar_loop(device: str, goal: float) -> Side:
+    def loop(limit: Any) -> Any:
+        return jax.lax.while_loop(lambda x: x < limit, lambda x: x * 1.0001 + 1, jnp.float64(0))
+
+    return _side(loop, device, np.zeros(()), np.float64(goal))
+
+
+def six_operations(device: str, x: np.ndarray, y: np.ndarray) -> Side:
+    return _side(lambda x, y: jnp.sqrt(x * x + y * y) * 0.5 - x, device, x, x, y)
+
+
+def total(device: str, x: np.ndarray) -> Side:
+    return _side(jnp.sum, device, np.zeros((), x.dtype), x)

@@ -1,0 +1,38 @@
+"""PyTorch, on a GPU."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+
+from tools.bench.sides import Side, eager
+
+
+def _side(function: Callable[[], Any]) -> Side:
+    return Side(lambda: (function(), torch.cuda.synchronize()), lambda: function().cpu().numpy())
+
+
+def cg(device: str, matrix: Any, b: np.ndarray, tol: float, limit: int) -> Side:
+    A = torch.sparse_csr_tensor(matrix.indptr, matrix.indices, matrix.data, matrix.shape, device=device)
+    rhs = torch.tensor(b, device=device)
+    return _side(lambda: eager.cg(A, rhs, tol, limit))
+
+
+def one_node(device: str, x: np.ndarray) -> Side:
+    source, out = torch.tensor(x, device=device), torch.tensor(x, device=device)
+    return _side(lambda: torch.add(source, 1, out=out))
+
+
+def scalar_loop(device: str, goal: float) -> Side:
+    return _side(lambda: eager.scalar_loop(torch.zeros((), dtype=torch.float64, device=device), goal))
+
+
+def six_operations(device: str, x: np.ndarray, y: np.ndarray) -> Side:
+    function = torch.compile(lambda x, y: torch.sqrt(x * x + y * y) * 0.5 - x)
+    tensors = [torch.tensor(array, device=device) for array in (x, y)]
+    return _side(lambda: function(*tensors))
+
+
+def total(device: str, x: np.ndarray) -> Side:
+    return _side(torch.tensor(x, device=device).sum)

@@ -1,0 +1,158 @@
+"""NVIDIA Warp: kernels fused by hand, in a captured graph. Each kind of work compiles as a module of its own."""
+
+# mypy: ignore-errors
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import warp as wp
+
+from tools.bench.sides import Side
+
+wp.config.log_level = wp.LOG_WARNING
+wp.config.enable_backward = False
+wp.init()
+
+Doubles, Floats, Ints = wp.array[wp.float64], wp.array[wp.float32], wp.array[wp.int32]
+RS, P_AP, RS_NEW, GOAL = range(4)  # Places in CG's array of scalars.
+
+
+def _side(record: Callable[[], Any], device: str, out: wp.array) -> Side:
+    with wp.ScopedDevice(device):
+        record()  # Modules cannot be compiled during a capture.
+        with wp.ScopedCapture(force_module_load=False) as capture:
+            record()
+    graph, is_cuda = capture.graph, device != "cpu"
+
+    def run(keeps_alive: object = record) -> None:
+        wp.capture_launch(graph)
+        if is_cuda:
+            wp.synchronize_device(device)
+
+    return Side(run, lambda: out.numpy().squeeze())
+
+
+@wp.kernel(module="cg")
+def cg_start(b: Doubles, x: Doubles, r: Doubles, p: Doubles, scalars: Doubles):
+    i = wp.tid()
+    x[i] = wp.float64(0.0)
+    r[i] = b[i]
+    p[i] = b[i]
+    wp.atomic_add(scalars, RS_NEW, b[i] * b[i])
+
+
+@wp.kernel(module="cg")
+def cg_product(data: Doubles, indices: Ints, indptr: Ints, p: Doubles, Ap: Doubles, scalars: Doubles):
+    i = wp.tid()
+    total = wp.float64(0.0)
+    for entry in range(indptr[i], indptr[i + 1]):
+        total += data[entry] * p[indices[entry]]
+    Ap[i] = total
+    wp.atomic_add(scalars, P_AP, p[i] * total)
+
+
+@wp.kernel(module="cg")
+def cg_step(p: Doubles, Ap: Doubles, x: Doubles, r: Doubles, scalars: Doubles):
+    i = wp.tid()
+    alpha = scalars[RS] / scalars[P_AP]
+    residual = r[i] - alpha * Ap[i]
+    x[i] = x[i] + alpha * p[i]
+    r[i] = residual
+    wp.atomic_add(scalars, RS_NEW, residual * residual)
+
+
+@wp.kernel(module="cg")
+def cg_turn(r: Doubles, p: Doubles, scalars: Doubles):
+    i = wp.tid()
+    p[i] = r[i] + scalars[RS_NEW] / scalars[RS] * p[i]
+
+
+@wp.kernel(module="cg")
+def cg_test(scalars: Doubles, passes: Ints, goes_on: Ints, tol: wp.float64, limit: int):
+    if passes[0] == 0:
+        scalars[GOAL] = tol * tol * scalars[RS_NEW]
+    scalars[RS] = scalars[RS_NEW]
+    scalars[RS_NEW] = wp.float64(0.0)
+    scalars[P_AP] = wp.float64(0.0)
+    goes_on[0] = wp.where(scalars[RS] > scalars[GOAL] and passes[0] < limit, 1, 0)
+    passes[0] = passes[0] + 1
+
+
+def cg(device: str, matrix: Any, b: np.ndarray, tol: float, limit: int) -> Side:
+    data, indices, indptr, rhs = (wp.array(a, device=device) for a in (matrix.data, matrix.indices, matrix.indptr, b))
+    x, r, p, Ap = (wp.empty_like(rhs) for _ in range(4))
+    scalars = wp.zeros(4, wp.float64, device=device)
+    passes, goes_on = (wp.zeros(1, wp.int32, device=device) for _ in range(2))
+
+    def one_pass() -> None:
+        wp.launch(cg_product, len(b), [data, indices, indptr, p, Ap, scalars])
+        wp.launch(cg_step, len(b), [p, Ap, x, r, scalars])
+        wp.launch(cg_turn, len(b), [r, p, scalars])
+        wp.launch(cg_test, 1, [scalars, passes, goes_on, tol, limit])
+
+    def record() -> None:
+        passes.zero_()
+        wp.launch(cg_start, len(b), [rhs, x, r, p, scalars])
+        wp.launch(cg_test, 1, [scalars, passes, goes_on, tol, limit])
+        wp.capture_while(goes_on, one_pass)
+
+    return _side(record, device, x)
+
+
+@wp.kernel(module="one_node")
+def add_one(x: Floats, out: Floats):
+    out[wp.tid()] = x[wp.tid()] + 1.0
+
+
+def one_node(device: str, x: np.ndarray) -> Side:
+    arrays = [wp.array(x, device=device) for _ in range(2)]
+    return _side(lambda: wp.launch(add_one, len(x), arrays), device, arrays[-1])
+
+
+@wp.kernel(module="scalar_loop")
+def grow(x: Doubles, goes_on: Ints, rate: wp.float64, goal: wp.float64):
+    x[0] = x[0] * rate + wp.float64(1.0)
+    goes_on[0] = wp.where(x[0] < goal, 1, 0)
+
+
+def scalar_loop(device: str, goal: float) -> Side:
+    x, goes_on = wp.zeros(1, wp.float64, device=device), wp.zeros(1, wp.int32, device=device)
+
+    def record() -> None:
+        x.zero_()
+        goes_on.fill_(1)
+        wp.capture_while(goes_on, lambda: wp.launch(grow, 1, [x, goes_on, 1.0001, goal]))
+
+    return _side(record, device, x)
+
+
+@wp.kernel(module="streaming")
+def fused(x: Floats, y: Floats, out: Floats):
+    i = wp.tid()
+    out[i] = wp.sqrt(x[i] * x[i] + y[i] * y[i]) * 0.5 - x[i]
+
+
+def six_operations(device: str, x: np.ndarray, y: np.ndarray) -> Side:
+    arrays = [wp.array(array, device=device) for array in (x, y, x)]
+    return _side(lambda: wp.launch(fused, len(x), arrays), device, arrays[-1])
+
+
+@wp.kernel(module="streaming")
+def add_up(x: Floats, out: Doubles, threads: int, run: int):
+    """A CPU's thread takes one long run of items, and a GPU's many runs of one."""
+    total = float(0.0)  # noqa: UP018
+    for first in range(wp.tid() * run, len(x), threads * run):
+        for i in range(first, wp.min(first + run, len(x))):
+            total += x[i]
+    wp.atomic_add(out, 0, wp.float64(total))
+
+
+def total(device: str, x: np.ndarray) -> Side:
+    items, out = wp.array(x, device=device), wp.zeros(1, wp.float64, device=device)
+    threads, run = (-(-len(x) // 4096), 4096) if device == "cpu" else (65536, 1)
+
+    def record() -> None:
+        out.zero_()
+        wp.launch(add_up, threads, [items, out, threads, run])
+
+    return _side(record, device, out)
