@@ -6,8 +6,8 @@
 namespace graphrt {
 
 constexpr u32 kNoFailure = 0xffffffffu;
-constexpr u32 kEarlierLaunch =
-    0;  // Before every position in the program, so that all that is guarded is skipped.
+// Before every position in the program, so that all that is guarded is skipped.
+constexpr u32 kEarlierLaunch = 0;
 
 struct Status {
   u32 position;          // The least position that has failed.

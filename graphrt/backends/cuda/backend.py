@@ -27,11 +27,10 @@ from graphrt.ir.kernel import Kernel, Launch, Target
 from graphrt.ir.node import Region
 from graphrt.toolchain import nvrtc
 
-_MULTIWAY_DRIVER = 12080  # ELSE and SWITCH.
+MULTIWAY_DRIVER = 12080  # ELSE and SWITCH.
 _LEGACY_STREAM, _PER_THREAD_STREAM = 1, 2
-_LAUNCHES_PER_BATCH = (
-    256  # A launch into a full queue blocks where Ctrl-C cannot reach, so a replay stays short of that.
-)
+# A launch into a full queue blocks where Ctrl-C cannot reach, so a replay stays short of that.
+LAUNCHES_PER_BATCH = 256
 _MAX_UNCHECKED_RETIREMENTS = 8
 _SPIN_SECONDS = 0.002
 
@@ -43,7 +42,7 @@ class CudaBackend(Backend):
     def __init__(self, name: str, ordinal: int) -> None:
         self.name, self.ordinal = name, ordinal
         self._device = device = driver.open_device(ordinal)
-        self.target = Target("cuda", has_multiway_branches=device.driver_version >= _MULTIWAY_DRIVER)
+        self.target = Target("cuda", has_multiway_branches=device.driver_version >= MULTIWAY_DRIVER)
         cu = api()
         with device:
             self._own_stream = Owned(
@@ -135,7 +134,7 @@ class CudaBackend(Backend):
                 (status,) = launch(executable, handle)
                 if status:
                     raise failure("cuGraphLaunch", status)
-                if number % _LAUNCHES_PER_BATCH == 0:
+                if number % LAUNCHES_PER_BATCH == 0:
                     batch = self._mark()
                     if previous is not None:
                         self._poll("cuEventQuery", previous.handle)

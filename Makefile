@@ -1,0 +1,40 @@
+# Every target sets up what it needs in .venv. On a machine with a GPU, add EXTRAS=cu13 (cu12 for a CUDA 12 driver).
+PYTHON ?= python3
+EXTRAS ?=
+BIN := .venv/bin
+PYTEST := -m pytest -n auto --maxprocesses 8
+comma := ,
+more := $(if $(EXTRAS),$(comma)$(EXTRAS))
+
+.PHONY: demo test test-cpu test-simulated lint bench clean
+
+demo: .venv/.has-examples$(more)
+	@mkdir -p out
+	$(BIN)/python examples/cg.py --drawing out/cg.svg
+
+test: test-cpu test-simulated
+
+test-cpu: .venv/.has-dev,examples
+	GRAPHRT_DEVICE=cpu $(BIN)/python $(PYTEST)
+
+test-simulated: .venv/.has-dev,examples
+	GRAPHRT_DEVICE=cuda $(BIN)/python -m tools.simdriver $(PYTEST)
+
+lint: .venv/.has-dev,examples
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	find kernels tools tests -regex '.*\.\(h\|cuh\|cpp\|cu\)' | xargs $(BIN)/clang-format --dry-run --Werror
+
+bench: .venv/.has-bench$(more)
+	$(BIN)/python -m tools.bench $(if $(DATA),--data $(DATA))
+
+clean:
+	rm -rf .venv build dist out *.egg-info
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/.has-%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[$*]'
+	@touch '$@'

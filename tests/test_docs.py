@@ -1,0 +1,26 @@
+"""The code in the docs runs, and prints what the docs say."""
+
+import re
+
+import pytest
+from support import ROOT
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+EXAMPLE = re.compile(r"^```python\n(.*?)^```\n(?:\n```text\n(.*?)^```)?", re.DOTALL | re.MULTILINE)
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if "```python" in page.read_text()], ids=lambda page: page.name
+)
+def test_the_code_on_a_page(page, tmp_path, monkeypatch, capfd):
+    monkeypatch.chdir(tmp_path)
+    namespace = {}
+    for code, printed in EXAMPLE.findall(page.read_text()):
+        exec(compile(code, str(page), "exec"), namespace)
+        assert capfd.readouterr().out == printed
+
+
+def test_links_lead_somewhere():
+    links = [(page, link) for page in PAGES for link in re.findall(r'(?:\]\(|src=")([\w./-]+)[)"#]', page.read_text())]
+    assert links
+    assert [link for page, link in links if not (page.parent / link).exists()] == []

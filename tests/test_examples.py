@@ -1,0 +1,101 @@
+"""The examples and the tools, run as users run them."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+import scipy.io
+import scipy.sparse
+from support import ROOT, cpu_only, needs_simulator, output_of, run_python
+
+from tools.bench import harness, sides
+from tools.bench.core import close_to
+from tools.probes.rules import PROBES
+
+CG = ROOT / "examples/cg.py"
+
+
+def residual(output):
+    return float(re.search(r"residual +(\S+)", output)[1])
+
+
+def test_cg_on_its_own_matrix(tmp_path):
+    output = output_of("", CG, "--grid", 12, cwd=tmp_path)
+    assert residual(output) < 1e-8 and "SciPy" in output
+    assert "while rs > goal" in "".join(ElementTree.parse(tmp_path / "cg.svg").getroot().itertext())
+
+
+def test_cg_on_files(tmp_path):
+    def run(matrix):
+        scipy.io.mmwrite(path := tmp_path / "matrix.mtx", matrix)
+        path.write_bytes(path.read_bytes().replace(b"\n", b"\r\n"))
+        return run_python("", CG, path, cwd=tmp_path)
+
+    assert residual(run(scipy.sparse.coo_array([[4, 1, 0], [1, 3, 0], [0, 0, 2]])).stdout) < 1e-8
+    for matrix, complaint in [(np.array([[1.0, 5], [-3, 0]]), "did not converge"), (np.ones((2, 3)), "square")]:
+        result = run(matrix)
+        assert result.returncode == 1 and complaint in result.stderr
+    assert "cannot read" in run_python("", CG, tmp_path / "absent.mtx").stderr
+
+
+def test_adaptive_steps(tmp_path):
+    output = output_of("", ROOT / "examples/adaptive_steps.py", "--samples", 40, "--tol", 1e-5, cwd=tmp_path)
+    accepted, rejected = map(int, re.match(r"(\d+) steps accepted and (\d+) rejected", output).groups())
+    assert accepted > rejected > 0
+    assert (tmp_path / "adaptive_steps.png").read_bytes().startswith(b"\x89PNG")
+
+
+@cpu_only
+@pytest.mark.installs
+@pytest.mark.parametrize("route", ["wheel", "git"])
+def test_cg_runs_from_an_installed_package(route, tmp_path):
+    source, site = tmp_path / "source", tmp_path / "site"
+    for name in ("graphrt", "kernels"):
+        shutil.copytree(ROOT / name, source / name, symlinks=True, ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("pyproject.toml", "README.md"):
+        shutil.copy(ROOT / name, source)
+    offline = ["--quiet", "--no-deps", "--no-index", "--no-build-isolation", "--no-cache-dir"]
+    if route == "wheel":
+        output_of("", "-m", "pip", "wheel", *offline, source, "--wheel-dir", tmp_path)
+        (package,) = tmp_path.glob("*.whl")
+    else:
+        git = [shutil.which("git") or pytest.skip("needs git"), "-c", "user.name=test", "-c", "user.email="]
+        for action in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "-m", "test"]):
+            subprocess.run([*git, *action], cwd=source, check=True, capture_output=True)
+        package = f"git+{source.as_uri()}"
+    output_of("", "-m", "pip", "install", *offline, "--target", site, package)
+    shutil.rmtree(source)
+
+    def installed(*arguments):
+        environment = {**os.environ, "PYTHONPATH": str(site), "GRAPHRT_CACHE_DIR": str(tmp_path / "cache")}
+        return subprocess.check_output([sys.executable, *arguments], cwd=tmp_path, env=environment, text=True)
+
+    assert installed("-c", "import graphrt; print(graphrt.__file__)").startswith(str(site))
+    assert residual(installed(shutil.copy(CG, tmp_path), "--grid", "8")) < 1e-8
+
+
+@cpu_only
+def test_the_benchmark_runs_and_prints_ratios():
+    output = output_of("", "-m", "tools.bench", "--quick", "--without", "JAX", "Warp")
+    assert output.count("ratio") >= 4 and "FAILED" not in output
+
+
+def test_the_benchmark_gives_no_time_for_a_wrong_answer():
+    settings, x = harness.Settings("cpu", ["SciPy"], None, is_quick=True), np.ones(5, np.float32)
+    assert set(harness.compare(settings, "", 1, "total", [x], close_to(5, 0)).seconds) == {sides.OURS, "SciPy"}
+    wrong = harness.compare(settings, "", 1, "total", [x], close_to(6, 0))
+    assert (wrong.seconds, wrong.ratio, set(wrong.problems)) == ({}, None, {sides.OURS, "SciPy"})
+
+
+@needs_simulator
+def test_the_gpu_check_reports_what_it_ran_and_on_what(tmp_path):
+    check = [ROOT / "tools/gpu_check.py", "--report", report := tmp_path / "report.md"]
+    output_of("", *check, "--groups", "cg", "-k", "an_empty_graph")
+    assert "SIMULATED" in report.read_text() and report.read_text().count("| passed |") == len(PROBES) + 3
+    assert run_python("", *check, "tests", "-k", "there_is_no_such_test").returncode == 1
+    assert "| FAILED |" in report.read_text()

@@ -1,0 +1,153 @@
+"""Checks graphrt on a GPU in under eight minutes: the rules that it relies on, its tests, and its speed.
+
+Each step is a process of its own with a time limit, so that a crash or a hang costs only that step. The report is
+written after every step.
+"""
+
+import argparse
+import contextlib
+import importlib.util
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import NamedTuple
+
+ROOT = Path(__file__).resolve().parents[1]
+sys.path.insert(0, str(ROOT))  # So that it runs as a script, from a checkout that is not installed.
+
+from graphrt.backends.base import available_cores  # noqa: E402
+from graphrt.backends.choose import why_not_cuda  # noqa: E402
+from tools.probes.rules import PROBES  # noqa: E402
+from tools.simdriver import control  # noqa: E402
+
+# The tests that reach every kind of kernel and edge in few launches, each of which a sanitizer makes slow.
+_SANITIZED = ["tests/test_products.py", "tests/test_reductions.py", "tests/test_indexing.py"]
+_PYTEST = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider"]
+_LOG_LINES = 150
+
+
+class Step(NamedTuple):
+    title: str
+    outcome: str  # "passed", "FAILED", "TIMED OUT" or "skipped".
+    seconds: float
+    log: str
+
+
+def run(title: str, command: list[str], limit: float) -> Step:
+    environment = {**os.environ, "GRAPHRT_DEVICE": "cuda", "PYTHONUNBUFFERED": "1"}
+    start = time.perf_counter()
+    with tempfile.TemporaryFile("w+", errors="replace") as log:
+        child = subprocess.Popen(command, cwd=ROOT, env=environment, stdout=log, stderr=log, start_new_session=True)
+        try:
+            outcome = "FAILED" if child.wait(limit) else "passed"
+        except subprocess.TimeoutExpired:
+            outcome = "TIMED OUT"
+        finally:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(child.pid, signal.SIGKILL)
+            child.wait()
+        log.seek(0)
+        return Step(title, outcome, time.perf_counter() - start, log.read().strip())
+
+
+def probes(options: argparse.Namespace, limit: float) -> Iterator[Step]:
+    deadline = time.perf_counter() + limit
+    for name, probe in PROBES.items():
+        command = [sys.executable, "-m", "tools.probes.rules", name]
+        yield run(f"probe {name}: {probe.__doc__}", command, min(limit / 3, deadline - time.perf_counter()))
+
+
+def _workers(count: int) -> list[str]:
+    return ["-n", str(count)] if importlib.util.find_spec("xdist") else []
+
+
+def _selection(options: argparse.Namespace) -> list[str]:
+    return ["-k", options.k] if options.k else []
+
+
+def tests(options: argparse.Namespace, limit: float) -> Iterator[Step]:
+    command = [*_PYTEST, *_workers(min(available_cores(), 12)), "-m", "not installs", *_selection(options)]
+    yield run("tests", command, limit)
+
+
+def sanitizer(options: argparse.Namespace, limit: float) -> Iterator[Step]:
+    program = shutil.which("compute-sanitizer")
+    if program is None or control.active():
+        yield Step("compute-sanitizer", "skipped", 0, "It is not on the PATH, or the driver is simulated.")
+        return
+
+    def under(tool: str) -> Step:
+        # The back end asks about pointers and streams with calls that are meant to fail.
+        wrapper = [program, "--tool", tool, "--report-api-errors", "no", "--error-exitcode", "1"]
+        command = [*wrapper, *_PYTEST, *_workers(max(available_cores() // 3, 1)), *_SANITIZED, *_selection(options)]
+        return run(f"compute-sanitizer {tool}", command, limit)
+
+    with ThreadPoolExecutor() as pool:
+        yield from pool.map(under, ["memcheck", "racecheck", "synccheck"])
+
+
+def bench(options: argparse.Namespace, limit: float) -> Iterator[Step]:
+    data = ["--data", str(options.data.resolve())] if options.data else []
+    quick = ["--quick"] if control.active() else []
+    yield run("benchmarks", [sys.executable, "-m", "tools.bench", *options.groups, *data, *quick], limit)
+
+
+# With each part's share of the time. What one leaves goes to the later ones.
+PARTS: dict[str, tuple[Callable[[argparse.Namespace, float], Iterator[Step]], int]] = {
+    "probes": (probes, 2),
+    "tests": (tests, 6),
+    "sanitizer": (sanitizer, 3),
+    "bench": (bench, 5),
+}
+
+
+def report(steps: list[Step]) -> str:
+    if control.active():
+        heading = "# Check on the SIMULATED driver\n\nThis is not a GPU run: it says nothing of hardware or of speed."
+    else:
+        heading = "# Check on a GPU"
+    lines = [heading, "", "| Outcome | Seconds | Step |", "|---|---|---|"]
+    lines += [f"| {step.outcome} | {step.seconds:.0f} | {step.title} |" for step in steps]
+    for step in steps:
+        if step.log:
+            lines += ["", f"## {step.title.partition(':')[0]}", "```", *step.log.splitlines()[-_LOG_LINES:], "```"]
+    return "\n".join(lines) + "\n"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}; all by default")
+    parser.add_argument("--data", type=Path, metavar="DIR", help="the folder of the benchmarks' real inputs")
+    parser.add_argument("--report", type=Path, default=Path("out/gpu_check.md"))
+    parser.add_argument("--minutes", type=float, default=7.5, help="the time for all parts together")
+    parser.add_argument("--groups", nargs="+", default=[], metavar="GROUP", help="only these benchmarks")
+    parser.add_argument("-k", metavar="EXPRESSION", help="only these tests, as for pytest")
+    options = parser.parse_args()
+    if unknown := [part for part in options.parts if part not in PARTS]:
+        parser.error(f"there is no part {unknown[0]!r}; choose from {', '.join(PARTS)}")
+    if (reason := why_not_cuda()) is not None:
+        sys.exit(f"{reason}\nTo try this without a GPU: python -m tools.simdriver tools/gpu_check.py")
+
+    deadline = time.perf_counter() + 60 * options.minutes
+    options.report.parent.mkdir(parents=True, exist_ok=True)
+    steps = [run("machine", [sys.executable, "-m", "graphrt", "info"], 30)]
+    parts = [PARTS[name] for name in options.parts or PARTS]
+    for index, (part, share) in enumerate(parts):
+        limit = (deadline - time.perf_counter()) * share / sum(later for _, later in parts[index:])
+        for step in part(options, limit):
+            print(f"{step.outcome:10}{step.seconds:4.0f} s  {step.title}", flush=True)
+            steps.append(step)
+            options.report.write_text(report(steps), encoding="utf-8")
+    print(f"report{' of a simulated run' if control.active() else ''}: {options.report}")
+    sys.exit(any(step.outcome not in ("passed", "skipped") for step in steps))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Probes of what the CUDA back end takes for granted and no document promises."""

@@ -1,0 +1,175 @@
+"""`python -m tools.probes.rules NAME` runs one probe, which raises if its rule does not hold."""
+
+import sys
+import threading
+import time
+from collections.abc import Callable
+
+import numpy as np
+from numpy.testing import assert_equal
+
+from graphrt.backends.cuda.backend import LAUNCHES_PER_BATCH, MULTIWAY_DRIVER
+from graphrt.backends.cuda.driver import api, call
+from graphrt.limits import MAX_NESTING, MAX_SWITCH_CASES
+from tools.probes.rig import Rig
+
+Probe = Callable[[Rig], str | None]  # Returns a remark, if it has one.
+PROBES: dict[str, Probe] = {}
+
+
+def probe(function: Probe) -> Probe:
+    PROBES[function.__name__] = function
+    return function
+
+
+@probe
+def inner_loop(rig: Rig) -> None:
+    """A handle with no default, set before its node, starts an inner loop afresh on every pass and launch."""
+    total = rig.zeros()
+    outer_handle, outer = rig.top.enter("WHILE")
+    inner_handle, inner = outer.enter("WHILE")
+    inner.kernel("count_pass", inner_handle, rig.zeros(), 4)
+    inner.kernel("add", total, 1)  # The setter need not be the body's last node.
+    outer.kernel("count_pass", outer_handle, rig.zeros(), 3)
+    rig.launch(2)
+    assert_equal(rig.read(total), [2 * 3 * 4])
+
+
+@probe
+def deep_nesting(rig: Rig) -> None:
+    """Conditional nodes nest twice as deep as bodies may, since a break or an old driver adds a level."""
+    total, body = rig.zeros(), rig.top
+    for level in range(2 * MAX_NESTING):
+        handle, body = body.enter("IF" if level % 2 else "WHILE")
+        if level % 2 == 0:
+            body.kernel("set_condition", handle, 0)
+        body.kernel("add", total, 1)
+    rig.launch()
+    assert_equal(rig.read(total), [2 * MAX_NESTING])
+
+
+@probe
+def else_and_switch(rig: Rig) -> str | None:
+    """From driver 12.8 an IF takes two bodies, and a SWITCH takes many and runs none for a value past the last."""
+    if rig.device.driver_version < MULTIWAY_DRIVER:
+        return "not used with this driver"
+    nodes = [("IF", 2, 7), ("IF", 2, 0), ("SWITCH", MAX_SWITCH_CASES + 1, MAX_SWITCH_CASES), ("SWITCH", 3, 3)]
+    taken, handles = rig.zeros(len(nodes)), [rig.top.handle() for _ in nodes]
+    for handle, (_, _, value) in zip(handles, nodes, strict=True):
+        rig.top.kernel("set_condition", handle, value)  # A value lasts while other conditional nodes run.
+    for index, (form, bodies, _) in enumerate(nodes):
+        for number, body in enumerate(rig.top.conditional(form, handles[index], bodies), 1):
+            body.kernel("add", taken + 8 * index, number)
+    rig.launch()
+    assert_equal(rig.read(taken, len(nodes)), [1, 2, MAX_SWITCH_CASES + 1, 0])
+    return None
+
+
+@probe
+def last_block(rig: Rig) -> None:
+    """The last block of a grid to take a ticket sees what the others wrote, and may set a loop's condition."""
+    blocks, passes, total = 300, 20, rig.zeros()
+    handle, body = rig.top.enter("WHILE")
+    arguments = handle, rig.zeros(blocks), rig.zeros(), rig.zeros(), total, passes
+    body.kernel("last_block_decides", *arguments, grid=blocks, block=64)
+    rig.launch()
+    assert_equal(rig.read(total), [blocks * sum(range(passes))])
+
+
+@probe
+def root_update(rig: Rig) -> None:
+    """Updating 32,000 bytes of a node's arguments, in a graph with a loop, leaves queued launches as they were."""
+    log = rig.zeros(6)
+    root = rig.top.kernel("log_last_word", log, np.zeros(4000))
+    handle, body = rig.top.enter("WHILE")
+    body.kernel("count_pass", handle, rig.zeros(), 2000)
+    rig.instantiate()
+    for value in range(10, 15):
+        parameters = rig.parameters("log_last_word", [log, np.full(4000, value)])
+        call("cuGraphExecKernelNodeSetParams", rig.executable, root, parameters)
+        rig.launch()
+    assert_equal(rig.read(log, 6), [5, 10, 11, 12, 13, 14])
+
+
+def _behind_an_endless_loop(rig: Rig, action: Callable[[], object]) -> bool:
+    """Whether `action` returns while a loop still runs. The host stops the loop, at the latest after five seconds."""
+    stop, address = rig.mapped_word()
+    handle, body = rig.top.enter("WHILE")
+    body.kernel("go_on_until_told", handle, address)
+    rig.launch()
+    timer = threading.Timer(5, setattr, (stop, "value", 1))
+    timer.start()
+    try:
+        action()
+        return stop.value == 0
+    finally:
+        timer.cancel()
+        stop.value = 1
+        call("cuStreamSynchronize", rig.stream)
+
+
+@probe
+def cancel_word(rig: Rig) -> None:
+    """A running loop sees the host's write to mapped memory, and until then its stream is not ready."""
+
+    def poll() -> None:
+        for _ in range(10):
+            time.sleep(0.005)
+            assert_equal(api().cuStreamQuery(rig.stream)[0], api().CUresult.CUDA_ERROR_NOT_READY)
+
+    assert_equal(_behind_an_endless_loop(rig, poll), True)
+
+
+@probe
+def queue_depth(rig: Rig) -> None:
+    """Two batches of a replay's launches queue behind a running one, and the host does not block."""
+    assert_equal(_behind_an_endless_loop(rig, lambda: rig.launch(2 * LAUNCHES_PER_BATCH)), True)
+
+
+@probe
+def pageable_upload(rig: Rig) -> str:
+    """Pageable memory is unknown to the driver, and an asynchronous copy has read it when the call returns."""
+    source, target = np.arange(1000, dtype=np.uint64), rig.zeros(1000)
+    memory_type = api().CUpointer_attribute.CU_POINTER_ATTRIBUTE_MEMORY_TYPE
+    assert_equal(
+        api().cuPointerGetAttribute(memory_type, source.ctypes.data)[0], api().CUresult.CUDA_ERROR_INVALID_VALUE
+    )
+
+    def upload_and_spoil() -> None:
+        rig.upload(target, source)
+        source[:] = 0
+
+    has_not_blocked = _behind_an_endless_loop(rig, upload_and_spoil)
+    assert_equal(rig.read(target, 1000), list(range(1000)))
+    return f"a copy of 8 kB {'does not wait' if has_not_blocked else 'waits'} for earlier work"
+
+
+@probe
+def timer_step(rig: Rig) -> str:
+    """%globaltimer advances in steps well under the millisecond at which loops look for a cancel."""
+    step = rig.zeros()
+    rig.top.kernel("measure_timer_step", step)
+    rig.launch()
+    (nanoseconds,) = rig.read(step)
+    np.testing.assert_array_less([0, nanoseconds], [nanoseconds, 1_000_000])
+    return f"{nanoseconds} ns"
+
+
+@probe
+def cost_of_a_pass(rig: Rig) -> str:
+    """A WHILE node makes as many passes as it is told to."""
+    passes, total = 5000, rig.zeros()
+    handle, body = rig.top.enter("WHILE")
+    body.kernel("add", total, 1)
+    body.kernel("count_pass", handle, rig.zeros(), passes)
+    rig.launch()
+    rig.read(total)
+    start = time.perf_counter()
+    rig.launch()
+    assert_equal(rig.read(total), [2 * passes])
+    return f"{(time.perf_counter() - start) / passes * 1e6:.2f} us for a pass of two tiny kernels"
+
+
+if __name__ == "__main__":
+    with Rig() as the_rig:
+        print(PROBES[sys.argv[1]](the_rig) or "")
