@@ -51,6 +51,13 @@ def _call(handle: Handle, name: str, arguments: tuple[Any, ...], options: dict[s
         return function(*arguments, **options)
     except TypeError:
         signature = inspect.signature(function)
+        if "out" in options and "out" not in signature.parameters:
+            out = options.pop("out")
+            result = _call(handle, name, arguments, options)
+            if out is None:
+                return result
+            FUNCTIONS["copyto"](out := out[0] if isinstance(out, tuple) else out, result)
+            return out
         try:
             signature.bind(*arguments, **options)
         except TypeError as error:
@@ -121,15 +128,19 @@ class Handle:
         self._refuse("int", "so it is not a Python number. Use x.astype(int), or g.output and read the result")
 
     def __index__(self) -> int:
-        self._refuse("index", "so Python cannot count or index with it. Use `with g.repeat(n):`, or g.constant(a)[i]")
+        self._refuse(
+            "index",
+            "so Python and NumPy cannot count or index with it. "
+            "Use `with g.repeat(n):`, g.zeros(n), g.arange(n) or g.constant(a)[i]",
+        )
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
         # SciPy's sparse `@` leaves the product to its other operand only if that converts to a 0-d array of objects.
         if sys._getframe(1).f_code.co_name != "_matmul_dispatch":
             self._refuse(
                 "asarray",
-                "so NumPy cannot hold it. Use g.var to build an Array from others, g.constant(a)[i] to index a NumPy "
-                "array by it, or g.output and read the result",
+                "so NumPy cannot hold it. Use g.var, gr.stack or g.arange to build an Array from it, "
+                "g.constant(a)[i] to index a NumPy array by it, or g.output and read the result",
             )
         return np.empty((), object)
 
@@ -169,6 +180,18 @@ class Array(Handle):
         return Size.wrap(self._recorder, self._view.size)
 
     @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
+
+    @property
+    def nbytes(self) -> Any:
+        return self.size * self.itemsize
+
+    @property
+    def real(self) -> Array:
+        return self
+
+    @property
     def T(self) -> Array:
         """A view with the axes reversed."""
         return self.transpose()
@@ -194,6 +217,21 @@ class Array(Handle):
         """Set every item to `value`."""
         self[...] = value
 
+    def item(self) -> NoReturn:
+        """Refused: an Array has no values."""
+        self._refuse("item", "so it is not a Python value. Use g.output and read the result")
+
+    tolist = item
+
+    def __copy__(self) -> Array:
+        return self.copy()
+
+    def __deepcopy__(self, memo: Any) -> Array:
+        return self.copy()
+
+    def __round__(self, digits: int | None = None) -> Array:
+        return self.round().astype(int) if digits is None else self.round(digits)
+
     astype, copy, ravel, squeeze = _method("astype"), _method("copy"), _method("ravel"), _method("squeeze")
     swapaxes, broadcast_to, diagonal = _method("swapaxes"), _method("broadcast_to"), _method("diagonal")
     sum, prod, mean, std, var = _method("sum"), _method("prod"), _method("mean"), _method("std"), _method("var")
@@ -201,7 +239,7 @@ class Array(Handle):
     any, all, norm, trace, dot = _method("any"), _method("all"), _method("norm"), _method("trace"), _method("dot")
     clip, round, cross, diag = _method("clip"), _method("round"), _method("cross"), _method("diag")
     roll, pad, take, add_at = _method("roll"), _method("pad"), _method("take"), _method("add_at")
-    take_along_axis = _method("take_along_axis")
+    take_along_axis, conj = _method("take_along_axis"), _method("conjugate")
 
     __iadd__, __isub__, __imul__ = _in_place("add"), _in_place("subtract"), _in_place("multiply")
     __itruediv__, __ifloordiv__, __imod__ = _in_place("divide"), _in_place("floor_divide"), _in_place("remainder")
@@ -241,10 +279,10 @@ def _size_operator(exact: Callable[[Dim, Dim], Dim], name: str, *, is_reflected:
         dim = self._partner(other)
         if dim is None:
             return _operator(name, is_reflected=is_reflected)(self, other)
-        try:
-            return Size.wrap(self._recorder, exact(dim, self._dim) if is_reflected else exact(self._dim, dim))
-        except ZeroDivisionError:
-            raise self._recorder.origin(name).error(f"the size {self} is divided by zero") from None
+        a, b = (dim, self._dim) if is_reflected else (self._dim, dim)
+        if name in ("floor_divide", "remainder"):
+            FUNCTIONS["check_divisor"](self, b)
+        return Size.wrap(self._recorder, exact(a, b))
 
     return method
 

@@ -93,12 +93,12 @@ class Graph(Drawable):
         frozen = f"the param {name!r}, which is read-only; write to a copy, made with g.var({name})"
         return self._publish(self._recorder.program.params, name, buffer, frozen=frozen, is_weak=is_weak)
 
-    def state(self, name: str, initial: Any, *, shape: Any = None) -> Array:
+    def state(self, name: str, initial: Any, *, shape: Any = None, dtype: Any = None) -> Array:
         """An array that keeps its contents from launch to launch. `initial` broadcasts to `shape`."""
         op = self._declare("state", name)
         if next(handles_in(initial), None) is not None:
             raise op.error("a state starts from a number or a NumPy array, not an Array; set it with exe.write")
-        value = op.host_array(initial)
+        value = op.host_array(initial, None if dtype is None else op.dtype(dtype))
         dims = value.shape if shape is None else op.shape(shape)
         op.check_broadcasts_to(value.shape, dims)
         buffer = op.buffer(dims, value.dtype, Kind.STATE)
@@ -277,4 +277,6 @@ class Graph(Drawable):
     def _input_dim(op: Operation, name: str, axis: int, dim: Any) -> Dim:
         if dim is None or (isinstance(dim, int | np.integer) and dim == -1):
             return sizes.symbol(f"{name}.shape[{axis}]")
+        if isinstance(dim, str) and set(dim) & set("+*/"):
+            raise op.error(f"{dim!r} would be only a name; compute the dimension from a size, as x.shape[0] + 1")
         return sizes.symbol(dim) if isinstance(dim, str) else op.shape((dim,))[0]

@@ -10,6 +10,8 @@ from dataclasses import dataclass, field
 from types import FrameType
 from typing import Any
 
+import numpy as np
+
 from graphrt.errors import GraphError
 from graphrt.ir.diagnostics import Constraint, Origin
 from graphrt.ir.memory import Buffer
@@ -18,7 +20,10 @@ from graphrt.ir.program import Program
 from graphrt.ir.sizes import Dim, is_nonnegative
 from graphrt.limits import MAX_NESTING
 
-_PLUMBING = (os.path.dirname(__file__) + os.sep, contextlib.contextmanager.__code__.co_filename)
+_PLUMBING = (
+    *(os.path.dirname(file) + os.sep for file in (__file__, np.__file__)),
+    contextlib.contextmanager.__code__.co_filename,
+)
 
 
 def user_frame() -> FrameType:

@@ -44,8 +44,11 @@ def convert(array: np.ndarray, dtype: np.dtype, what: str, *, is_untyped: bool =
         for extreme in (int(array.min()), int(array.max())):
             if not dtypes.fits(extreme, dtype):
                 raise GraphError(f"{what} is declared {dtype}, which cannot hold {extreme}; declare a wider dtype")
-    with np.errstate(over="ignore"):
-        return np.array(array, dtype=dtype, order="C")
+    try:
+        with np.errstate(over="ignore"):
+            return np.array(array, dtype=dtype, order="C")
+    except OverflowError as error:
+        raise GraphError(f"{what} is declared {dtype}: {error}") from None
 
 
 def convert_value(value: Any, dtype: np.dtype, what: str) -> np.ndarray:

@@ -253,3 +253,36 @@ def test_misused_blocks_are_refused():
     g.if_(x[0])
     with pytest.raises(gr.GraphError, match="put `with` before it"):
         g.compile()
+
+
+def test_choosing_an_array_by_rebinding_is_refused():
+    g = gr.Graph()
+    a, b = g.var(1.0), g.var(2.0)
+
+    def choose(value):
+        best = a
+        with g.if_(a > b):
+            best = value
+        g.output("best", best)
+
+    for value in (b, True):
+        with pytest.raises(gr.GraphError, match="'best' is rebound in this block and read after it"):
+            choose(value)
+    pair = [a, b]
+    with pytest.raises(gr.GraphError, match="the Arrays in 'pair' change places"), g.repeat(4):
+        pair.reverse()
+    for each in (a, b):
+        with g.repeat(2):
+            alias = each
+            alias += 1
+    g.output("sum", a + b)
+    assert g.compile()()["sum"] == 7
+
+
+def test_a_write_to_a_row_taken_by_an_array_is_refused():
+    g = gr.Graph()
+    with g.repeat(3) as loop:
+        row = g.zeros((3, 2))[loop.index]
+        row += 1
+    with pytest.raises(gr.GraphError, match="would be lost"):
+        g.compile()

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from graphrt import values
 from graphrt.array import Array, Handle
 from graphrt.ir import sizes
 from graphrt.ir.diagnostics import Origin
@@ -19,7 +20,7 @@ from graphrt.ir.program import Program
 from graphrt.ir.rewrite import Rewriter
 from graphrt.ir.sizes import Dim
 from graphrt.limits import MAX_NESTING
-from graphrt.nodes.operation import Operand, Operation, result_type
+from graphrt.nodes.operation import Operand, Operation, handles_in, result_type
 from graphrt.recorder import Recorder
 
 
@@ -57,12 +58,9 @@ def include(op: Operation, other: Recorder, arguments: Mapping[str, Any]) -> dic
         copy.replace(buffer, _param(op, program, name, arguments.get(name, buffer.value)))
     for name, buffer in program.states.items():
         _adopt_state(op, f"{program.name}.{name}", copy(buffer))
-    try:
-        for constraint in program.constraints:
-            op.recorder.constrain(copy(constraint))
-        _append(op, program.name, copy(program.body))
-    except ZeroDivisionError:
-        raise op.error(f"a size in {program.name!r} divides by zero with these arguments") from None
+    for constraint in program.constraints:
+        op.recorder.constrain(copy(constraint))
+    _append(op, program.name, copy(program.body))
     op.recorder.temporaries += [copy(buffer) for buffer in other.temporaries]
     for name, buffer in program.inputs.items():
         if buffer.kind is Kind.MUTABLE_INPUT and staged[name] != given[name]:
@@ -83,6 +81,8 @@ def _check_names(op: Operation, program: Program, arguments: Mapping[str, Any]) 
 
 def _input(op: Operation, buffer: Buffer, value: Any) -> View:
     is_mutable = buffer.kind is Kind.MUTABLE_INPUT
+    if not is_mutable and next(handles_in(value), None) is None:
+        value = values.convert_value(value, buffer.dtype, f"{op.origin}: the input {buffer.name!r}")
     operand = op.operand(op.writable(value) if is_mutable else value)
     if len(operand.shape) != len(buffer.shape):
         raise op.error(f"the input {buffer.name!r} has shape {buffer.shape}, but got {operand.shape}")

@@ -90,9 +90,6 @@ class Constraint:
 
     def check(self, sizes: Mapping[str, Dim]) -> None:
         """Raise if `sizes`, which may be incomplete, break the constraint."""
-        try:
-            value = substitute(self.value, sizes)
-        except ZeroDivisionError:
-            raise self.origin.error(f"the size {self.value} divides by zero; bind other sizes") from None
+        value = substitute(self.value, sizes)
         if isinstance(value, int) and (value != 0 if self.is_equality else value < 0):
             raise self.origin.error(render(self.message, sizes), self.kind)

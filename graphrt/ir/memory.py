@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphrt.ir.sizes import Dim, Shape, product
+from graphrt.ir.sizes import Dim, Shape, is_at_most_one, product
 
 
 class Kind(enum.Enum):
@@ -87,8 +87,11 @@ class View:
 
     def broadcast(self, shape: Shape) -> View:
         """This view over `shape`, which the caller knows it to broadcast to."""
-        strides = tuple(0 if dim == 1 else stride for dim, stride in zip(self.shape, self.strides, strict=True))
-        return View(self.buffer, self.offset, shape, (0,) * (len(shape) - len(strides)) + strides)
+        strides = tuple(
+            0 if dim == 1 or (dim != wanted and is_at_most_one(dim)) else stride
+            for dim, stride, wanted in zip(self.shape, self.strides, shape[len(shape) - len(self.shape) :], strict=True)
+        )
+        return replace(self, shape=shape, strides=(0,) * (len(shape) - len(strides)) + strides)
 
     def may_overlap(self, other: View) -> bool:
         if self.buffer is not other.buffer:

@@ -5,8 +5,11 @@ A `Dim` is a plain int wherever its value is known. Anything that is not polynom
 
 from __future__ import annotations
 
+import weakref
+import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TypeAlias, cast
 
 
@@ -20,20 +23,42 @@ class Symbol:
         return self.name
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Call:
-    """A function of sizes that does not simplify. `function` also evaluates it, when given ints."""
+    """A function of sizes that does not simplify. `function` also evaluates it, when given ints.
+
+    Halving a size again and again nests calls that share arguments, which a walk would meet exponentially often. So
+    equal calls are one object, and each keeps what is known of it.
+    """
 
     function: Callable[..., Dim]
     arguments: tuple[Dim, ...]
 
     def __str__(self) -> str:
-        if self.function is floor_divide:
-            return "({} // {})".format(*(_parenthesised(argument) for argument in self.arguments))
-        if self.function is positive_part:
-            return f"max({self.arguments[0]}, 0)"
-        return f"{self.function.__name__}({', '.join(map(str, self.arguments))})"
+        return self._text
 
+    @cached_property
+    def _text(self) -> str:
+        if self.function is floor_divide:
+            text = "({} // {})".format(*(_parenthesised(argument) for argument in self.arguments))
+        elif self.function is positive_part:
+            text = f"max({self.arguments[0]}, 0)"
+        else:
+            text = f"{self.function.__name__}({', '.join(map(str, self.arguments))})"
+        # The text also orders atoms, so what is cut from it must still tell them apart.
+        return text if len(text) <= _MAX_TEXT else f"{text[: _MAX_TEXT // 2]}…{zlib.crc32(text.encode()):x})"
+
+    @cached_property
+    def is_nonnegative(self) -> bool:
+        return self.function is positive_part or all(map(is_nonnegative, self.arguments))
+
+    @cached_property
+    def symbols(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(name for argument in self.arguments for name in symbols_in(argument)))
+
+
+_MAX_TEXT = 160
+_calls: weakref.WeakValueDictionary[tuple[object, ...], Call] = weakref.WeakValueDictionary()
 
 Atom: TypeAlias = Symbol | Call
 Monomial: TypeAlias = tuple[Atom, ...]
@@ -96,13 +121,20 @@ def is_nonnegative(dim: Dim) -> bool:
     return all(coefficient >= 0 and all(map(_is_nonnegative_atom, monomial)) for monomial, coefficient in _terms(dim))
 
 
+def is_at_most_one(dim: Dim) -> bool:
+    """True for 1, and for the length of a slice such as `[:1]`, which is 1 unless its axis is too short."""
+    atom = _lone_atom(dim)
+    return dim == 1 or (isinstance(atom, Call) and atom.function is minimum and 1 in atom.arguments)
+
+
 def floor_divide(a: Dim, b: Dim) -> Dim:
+    """0 for a divisor of 0, which whoever divides has to report."""
+    if b == 0:
+        return 0
     if isinstance(a, int) and isinstance(b, int):
         return a // b
-    if b == 0:
-        raise ZeroDivisionError
     exact = divide_exactly(a, b) if isinstance(b, int) else None
-    return _of_atom(Call(floor_divide, (a, b))) if exact is None else exact
+    return _call(floor_divide, a, b) if exact is None else exact
 
 
 def divide_exactly(a: Dim, b: Dim) -> Dim | None:
@@ -136,7 +168,7 @@ def positive_part(dim: Dim) -> Dim:
     inner = _lone_atom(dim - constant)
     if isinstance(inner, Call) and inner.function is positive_part:
         return positive_part(inner.arguments[0] + constant)
-    return _of_atom(Call(positive_part, (dim,)))
+    return _call(positive_part, dim)
 
 
 def minimum(a: Dim, b: Dim) -> Dim:
@@ -144,7 +176,7 @@ def minimum(a: Dim, b: Dim) -> Dim:
         return a
     if is_nonnegative(a - b):
         return b
-    return _of_atom(Call(minimum, tuple(sorted((a, b), key=str))))
+    return _call(minimum, *sorted((a, b), key=str))
 
 
 def wrap_negative(index: Dim, size: Dim) -> Dim:
@@ -153,21 +185,25 @@ def wrap_negative(index: Dim, size: Dim) -> Dim:
         return index
     if is_nonnegative(-index - 1):
         return index + size
-    return _of_atom(Call(wrap_negative, (index, size)))
+    return _call(wrap_negative, index, size)
 
 
 def substitute(dim: Dim, values: Mapping[str, Dim]) -> Dim:
     """`dim` with the symbols named in `values` replaced."""
-    if isinstance(dim, int):
-        return dim
+    return dim if isinstance(dim, int) else _substitute(dim, values, {})
+
+
+def _substitute(dim: Dim, values: Mapping[str, Dim], known: dict[Call, Dim]) -> Dim:
     result: Dim = 0
-    for monomial, coefficient in dim.terms:
+    for monomial, coefficient in _terms(dim):
         term: Dim = coefficient
         for atom in monomial:
-            if isinstance(atom, Call):
-                term = term * atom.function(*(substitute(argument, values) for argument in atom.arguments))
-            else:
+            if isinstance(atom, Symbol):
                 term = term * (values[atom.name] if atom.name in values else _of_atom(atom))
+                continue
+            if atom not in known:
+                known[atom] = atom.function(*(_substitute(argument, values, known) for argument in atom.arguments))
+            term = term * known[atom]
         result = result + term
     return result
 
@@ -183,20 +219,13 @@ def evaluate_shape(shape: Shape, sizes: Sizes) -> tuple[int, ...]:
 
 def estimate(dim: Dim) -> int:
     """A stand-in value for heuristics, which take every symbol to be large."""
-    try:
-        return evaluate(dim, dict.fromkeys(symbols_in(dim), 4096))
-    except ZeroDivisionError:
-        return 4096
+    return evaluate(dim, dict.fromkeys(symbols_in(dim), 4096))
 
 
 def symbols_in(dim: Dim) -> Iterator[str]:
     for monomial, _ in _terms(dim):
         for atom in monomial:
-            if isinstance(atom, Symbol):
-                yield atom.name
-            else:
-                for argument in atom.arguments:
-                    yield from symbols_in(argument)
+            yield from (atom.name,) if isinstance(atom, Symbol) else atom.symbols
 
 
 def _terms(dim: Dim) -> tuple[tuple[Monomial, int], ...]:
@@ -217,6 +246,10 @@ def _collect(terms: Iterable[tuple[Monomial, int]]) -> Dim:
     return Polynomial(tuple(kept))
 
 
+def _call(function: Callable[..., Dim], *arguments: Dim) -> Polynomial:
+    return _of_atom(_calls.setdefault((function, *arguments), Call(function, arguments)))
+
+
 def _of_atom(atom: Atom) -> Polynomial:
     return Polynomial((((atom,), 1),))
 
@@ -229,7 +262,7 @@ def _lone_atom(dim: Dim) -> Atom | None:
 
 
 def _is_nonnegative_atom(atom: Atom) -> bool:
-    return isinstance(atom, Symbol) or atom.function is positive_part or all(map(is_nonnegative, atom.arguments))
+    return isinstance(atom, Symbol) or atom.is_nonnegative
 
 
 def _parenthesised(dim: Dim) -> str:

@@ -95,7 +95,7 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Array:
     x = op.array(a)
     if axis is None:
         return roll(x.reshape(-1), shift, 0).reshape(x.shape)
-    shifts = list(shift) if isinstance(shift, tuple | list) or np.ndim(shift) else [shift]
+    shifts = list(shift) if _is_sequence(shift) or (isinstance(shift, Array) and shift.ndim) else [shift]
     axes = list(axis) if isinstance(axis, tuple | list) else [axis]
     if len(shifts) != len(axes) and 1 not in (len(shifts), len(axes)):
         raise op.error(f"{len(shifts)} shifts do not match {len(axes)} axes")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from graphrt.ir.kernel import Kernel, Launch, Target, ceil_div, power_of_two_fro
 from graphrt.ir.memory import Access, Kind, View, reading, writing
 from graphrt.ir.node import Node
 from graphrt.ir.sizes import Dim, Sizes, evaluate
-from graphrt.nodes.operation import Opaque, Operation, is_sparse
+from graphrt.nodes.operation import ONLY_MULTIPLIES, Opaque, Operation, is_sparse
 
 _BLOCK = 256
 _MAX_BLOCKS = 2**16
@@ -98,6 +98,11 @@ class Csr(Opaque):
         return 2
 
     @property
+    def nnz(self) -> Any:
+        """The number of stored entries: an int or a `Size`."""
+        return self.data.size
+
+    @property
     def graph(self) -> Any:
         """The graph that this belongs to."""
         return self.data.graph
@@ -108,7 +113,7 @@ class Csr(Opaque):
         op = Operation("transpose", self.data)
         views = self._views(op)
         if views[1:] != self._checked or views[0].buffer.kind is not Kind.CONSTANT or not views[0].is_whole:
-            raise op.error("only a constant sparse matrix can be transposed; build the transpose as a second gr.Csr")
+            raise op.error("A.T and x @ A need a constant sparse matrix; build the transpose as a second gr.Csr")
         data, indices, indptr = (np.ravel(np.asarray(view.buffer.value)) for view in views)
         order = np.argsort(indices[: indptr[-1]], kind="stable")
         rows = np.repeat(np.arange(len(indptr) - 1), np.diff(indptr))[order]
@@ -128,6 +133,11 @@ class Csr(Opaque):
 
     def __rmatmul__(self, other: Any) -> Array:
         return product(other, self)
+
+    def _refuse(self, *_: Any) -> NoReturn:
+        raise Operation("Csr", self.data).error(ONLY_MULTIPLIES)
+
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __neg__ = __getitem__ = _refuse
 
     def __repr__(self) -> str:
         return f"Csr(shape={self.shape}, dtype={self.dtype}, entries={self.data.size})"

@@ -72,6 +72,7 @@ class Ufunc:
         if where is not True:
             value = apply("where", op.read(op.apart_from(mask, target), target.shape, BOOL), value, load(target))
         op.store(target, value)
+        out._is_weak &= all(operand.is_weak for operand in operands)
         op.note_write(out, is_assignment=False)
 
     def _expression(self, op: Operation, operands: list[Operand], shape: Shape, dtype: Any = None) -> Expr:
@@ -147,7 +148,18 @@ def _operator(name: str, *arguments: Any) -> Array:
     shape = op.broadcast(*(operand.shape for operand in operands))
     ufunc: Any = FUNCTIONS[name]
     value = ufunc._expression(op, operands, shape)
+    if is_weak and value.dtype == INT64 and name in ("multiply", "power", "left_shift"):
+        _require_no_overflow(op, name, operands, shape)
     return op.result(shape, value, is_weak=is_weak)
+
+
+def _require_no_overflow(op: Operation, name: str, operands: list[Operand], shape: Shape) -> None:
+    """Python's ints grow where int64 would wrap."""
+    a, b = (op.read(operand, shape, FLOAT64) for operand in operands)
+    rough = apply("multiply", a, apply("exp2", b)) if name == "left_shift" else apply(name, a, b)
+    overflows = predicate("greater_equal", apply("absolute", rough), literal(2.0**63, FLOAT64))
+    message = "the result does not fit int64; make an operand a float, or give it a dtype if it is meant to wrap"
+    op.require(predicate("logical_not", overflows), shape, CheckError, (message,))
 
 
 add, subtract, multiply, divide = Ufunc("add"), Ufunc("subtract"), Ufunc("multiply"), Ufunc("divide")
@@ -179,6 +191,25 @@ left_shift, right_shift, conjugate = Ufunc("left_shift"), Ufunc("right_shift"), 
 def divmod(a: Any, b: Any) -> tuple[Array, Array]:
     """`(a // b, a % b)`."""
     return floor_divide(a, b), remainder(a, b)
+
+
+@provides("modf")
+def modf(x: Any) -> tuple[Array, Array]:
+    """The fractional and the whole parts, both with the sign of `x`."""
+    x = Operation("modf", x).array(x)
+    whole = trunc(x.astype(np.result_type(x.dtype, np.float16)))
+    return copysign(where(isinf(whole), 0, x - whole), whole), whole
+
+
+@provides("frexp")
+def frexp(x: Any) -> tuple[Array, Array]:
+    """A mantissa of magnitude from 0.5 up to 1, and the int32 power of two that scales it to `x`."""
+    x = Operation("frexp", x).array(x)
+    wide = x.astype(FLOAT64)
+    is_ordinary = isfinite(wide) & (wide != 0)
+    guess = where(is_ordinary, floor(log2(absolute(wide))), 0).astype(np.int32)  # Rounding can make it one too high.
+    exponent = guess + (is_ordinary & (absolute(ldexp(wide, -guess)) >= 1))
+    return ldexp(wide, -exponent).astype(np.result_type(x.dtype, np.float16)), exponent
 
 
 @provides("where")
@@ -216,6 +247,8 @@ def round(a: Any, decimals: int = 0) -> Array:
     """`a` rounded to `decimals` places, with ties going to the even neighbour."""
     op = Operation("round", a)
     x = op.array(a)
+    if not isinstance(decimals, int | np.integer) or abs(decimals) > 308:
+        raise op.error(f"decimals must be an int from -308 to 308, not {decimals!r}")
     if x.dtype.kind in "iu" and decimals >= 0:
         return x.copy()
     scale = 10.0 ** abs(decimals)

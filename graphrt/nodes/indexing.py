@@ -16,7 +16,7 @@ from graphrt.ir.memory import Kind, View
 from graphrt.ir.sizes import Dim, Shape
 from graphrt.ir.statements import Store
 from graphrt.nodes.operation import Operand, Operation, handles_in, result_type, view_of
-from graphrt.registry import provides
+from graphrt.registry import FUNCTIONS, provides
 
 
 @dataclass
@@ -64,6 +64,8 @@ def _getitem(x: Array, key: Any) -> Array:
 def _setitem(x: Array, key: Any, value: Any) -> None:
     op = Operation("assign", x)
     whole = op.writable(x)._view
+    if isinstance(value, list | tuple):
+        value = FUNCTIONS["var_of"](op, value, x.dtype)  # Each item converts by itself, as a Python number does.
     if isinstance(key, Array) and key.dtype == BOOL:
         _assign_where(op, whole, op.operand(key), op.operand(value))
     else:
@@ -289,4 +291,8 @@ def _resolve_slice(op: Operation, part: slice, size: Dim) -> tuple[Dim, Dim, Dim
     first = 0 if start is None else sizes.positive_part(sizes.wrap_negative(start, size))
     last = size if stop is None else sizes.minimum(sizes.wrap_negative(stop, size), size)
     length = sizes.floor_divide(sizes.positive_part(last - first) + abs(step) - 1, abs(step))
+    only = start or 0
+    if isinstance(only, int) and stop == (only + 1 or None):
+        # In a form that is known to be at most 1, so that `x[:, :1]` broadcasts.
+        length = sizes.minimum(sizes.positive_part(size - max(only, ~only)), 1)
     return (first if step > 0 else size - 1 - first), length, step

@@ -156,6 +156,20 @@ def vecdot(x1: Any, x2: Any, *, axis: int = -1) -> Array:
     return _product(op, x[..., None, :], y[..., None])[..., 0, 0]
 
 
+@provides("matvec")
+def matvec(x1: Any, x2: Any) -> Array:
+    """The products of matrices with vectors, broadcast over the other axes."""
+    op = Operation("matvec", x1, x2)
+    return _product(op, op.array(x1), op.array(x2)[..., None])[..., 0]
+
+
+@provides("vecmat")
+def vecmat(x1: Any, x2: Any) -> Array:
+    """The products of vectors with matrices, broadcast over the other axes."""
+    op = Operation("vecmat", x1, x2)
+    return _product(op, op.array(x1)[..., None, :], op.array(x2))[..., 0, :]
+
+
 @provides("outer")
 def outer(a: Any, b: Any) -> Array:
     """The product of every item of `a` with every item of `b`, as a matrix."""

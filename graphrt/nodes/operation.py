@@ -23,8 +23,9 @@ from graphrt.ir.statements import Require, Statement, Store
 from graphrt.limits import MAX_ARRAY_BYTES, MAX_RANK
 from graphrt.nodes.compute import Compute
 from graphrt.recorder import Recorder, user_frame
-from graphrt.registry import FUNCTIONS
+from graphrt.registry import FUNCTIONS, provides
 
+ONLY_MULTIPLIES = "a sparse matrix only multiplies with @; work on its .data, or make it dense"
 _WEAK_DTYPES: dict[type, np.dtype] = {bool: BOOL, int: INT64, float: FLOAT64}
 _WEAK_STAND_INS = {"b": False, "i": 0, "f": 0.0}
 
@@ -123,7 +124,7 @@ class Operation:
     def host_array(self, value: Any, dtype: Any = None) -> np.ndarray:
         """A private C-ordered copy of data from outside the graph."""
         if is_sparse(value) or isinstance(value, Opaque):
-            raise self.error("a sparse matrix only multiplies with @; work on its .data, or make it dense")
+            raise self.error(ONLY_MULTIPLIES)
         if type(value).__module__.startswith("numpy.ma"):
             raise self.error("a masked array would lose its mask; pass array.filled(value)")
         try:
@@ -207,16 +208,25 @@ class Operation:
             message = ("the shapes ", result, " and ", shape, " do not broadcast", _hint(result + shape))
             rank = max(len(result), len(shape))
             pairs = zip((1,) * (rank - len(result)) + result, (1,) * (rank - len(shape)) + shape, strict=True)
-            result = tuple(b if a == 1 else a if b == 1 else self.unify(a, b, message) for a, b in pairs)
+            result = tuple(self._stretch(a, b, message) for a, b in pairs)
         return result
+
+    def _stretch(self, a: Dim, b: Dim, message: Message) -> Dim:
+        if a == 1 or b == 1:
+            return b if a == 1 else a
+        for short, other in ((a, b), (b, a)):
+            if a != b and sizes.is_at_most_one(short):
+                self.unify(short, 1, message)
+                return other
+        return self.unify(a, b, message)
 
     def check_broadcasts_to(self, shape: Shape, target: Shape) -> None:
         message = ("the shape ", shape, " does not broadcast to ", target, _hint(shape))
         if len(shape) > len(target):
             self.constrain(-1, message)
         for dim, wanted in zip(reversed(shape), reversed(target), strict=False):
-            if dim != 1:
-                self.unify(dim, wanted, message)
+            if dim != wanted:
+                self.unify(dim, 1 if sizes.is_at_most_one(dim) else wanted, message)
 
     def require(
         self, holds: Expr, shape: Shape, kind: type[RunError], message: Message, reported: Expr | None = None
@@ -242,6 +252,9 @@ class Operation:
             return literal(self.host_array(source, dtype) if operand.is_weak else operand.dtype.type(source), dtype)
         if operand.is_weak and operand.dtype == INT64 and dtype.kind in "iu" and dtype != INT64:
             self._check_fits(source, dtype)
+        elif isinstance(source, Polynomial) and sizes.name_of(source) is None:
+            for margin in (source + 2**63, 2**63 - 1 - source):
+                self.constrain(margin, ("the size ", source, " does not fit int64; compute it in floats, as n ** 4.0"))
         return cast(
             load(source.broadcast(shape)) if isinstance(source, View) else size_value(source, len(shape)), dtype
         )
@@ -315,8 +328,17 @@ class Operation:
         """Remember a write to the result of indexing by an Array, which is a mistake if nothing reads it."""
         buffer = target._view.buffer
         made, scope = self.recorder.indexed_copies.get(buffer, (None, None))
-        if made is not None and scope is self.recorder.scope and (is_assignment or made.line == self.origin.line):
+        if made is None or scope is not self.recorder.scope:
+            return
+        # NumPy's scalars are copies too, so `v = x[i]; v += 1` surprises nobody.
+        if is_assignment or buffer.shape or made.line == self.origin.line:
             self.recorder.unread_writes[buffer] = self.origin
+
+
+@provides("check_divisor")
+def _check_divisor(size: Size, divisor: Dim) -> None:
+    message = ("a size is divided by ", divisor, ", which is zero; bind other sizes, or guard this with g.if_")
+    Operation("divide", size).require_size(divisor * divisor - 1, message)
 
 
 class Opaque:

@@ -178,6 +178,8 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> A
     if array.dtype.kind != "f":
         array = array.astype(FLOAT64)
     view, axes = array._view, op.axes(axis, array.ndim)
+    if isinstance(ord, Array | Size):
+        raise op.error("the order must be a plain number; for one that varies, write (abs(x) ** p).sum() ** (1 / p)")
     if (ord is None and (axis is None or len(axes) < 3)) or (ord, len(axes)) in (("fro", 2), (2, 1)):
         squares = apply("square", cast(load(view), np.promote_types(view.dtype, FLOAT32)))
         return elementwise.sqrt(reduce(op, "Sum", squares, view.shape, axes, view.dtype, keepdims))

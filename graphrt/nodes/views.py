@@ -68,7 +68,11 @@ def squeeze(a: Any, axis: Any = None) -> Array:
     op = Operation("squeeze", a)
     x = op.array(a)
     shape = x._view.shape
-    dropped = [place for place, dim in enumerate(shape) if dim == 1] if axis is None else op.axes(axis, x.ndim)
+    dropped = (
+        [place for place, dim in enumerate(shape) if sizes.is_at_most_one(dim)]
+        if axis is None
+        else op.axes(axis, x.ndim)
+    )
     for place in dropped:
         op.unify(shape[place], 1, (f"axis {place} of ", shape, " does not have size 1"))
     return view_of(x, x._view.with_axes([place for place in range(x.ndim) if place not in dropped]))

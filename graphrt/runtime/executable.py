@@ -13,6 +13,7 @@ import numpy as np
 
 from graphrt.backends.base import closed_error
 from graphrt.backends.choose import open_backend
+from graphrt.errors import GraphError
 from graphrt.export.drawing import Drawable
 from graphrt.ir.program import Program
 from graphrt.passes.pipeline import run_passes
@@ -62,8 +63,10 @@ class Executable(Drawable):
     def __repr__(self) -> str:
         return f"Executable({self._program.name!r}, device={self._device!r}{'' if self._runner else ', closed'})"
 
-    def __call__(self, /, **values: Any) -> dict[str, Any]:
+    def __call__(self, /, *unnamed: Any, **values: Any) -> dict[str, Any]:
         """Run once with these inputs, params and sizes, whatever is bound, and return the outputs as new arrays."""
+        if unnamed:
+            raise GraphError(f"pass each value by name; the inputs are {list(self._program.inputs)}")
         with self._turn() as runner:
             return runner.call(values)
 

@@ -53,6 +53,8 @@ class Signature:
 
     def param(self, name: str, value: Any) -> np.ndarray:
         buffer, what = self.program.params[name], f"the param {name!r}"
+        if type(value) is float and buffer.dtype.kind in "iub" and name in self._weak_params:
+            raise GraphError(f"{what} is {buffer.dtype}, like its default, but got {value}; give it a default like 1.0")
         if values.is_python_data(value):
             array = values.convert_value(value, buffer.dtype, what)
         else:
@@ -81,7 +83,7 @@ class Signature:
                 return operator.index(value)
         except TypeError:
             pass
-        raise GraphError(f"the size {name!r} must be an int of at least 0, not {value!r}")
+        raise GraphError(f"{name!r} must be an int of at least 0, not {value!r}")
 
     def solve(self, shapes: Mapping[str, tuple[int, ...]], given: Sizes) -> dict[str, int]:
         """The sizes that these shapes of inputs decide, checked as far as they go."""
