@@ -145,6 +145,7 @@ from graphrt.nodes.reductions import (
     trace,
     var,
 )
+from graphrt.nodes.user_kernel import Kernel
 from graphrt.nodes.views import (
     broadcast_to,
     diagonal,
@@ -188,6 +189,7 @@ __all__ = [
     "Executable",
     "Graph",
     "GraphError",
+    "Kernel",
     "LoopLimitError",
     "NotPositiveDefiniteError",
     "RunError",

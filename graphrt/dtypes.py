@@ -1,5 +1,6 @@
 """The supported dtypes, and their types in generated code."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,10 @@ def supported(dtype: Any, what: str) -> np.dtype:
         native = np.dtype(dtype).newbyteorder("=")
     except (TypeError, ValueError):
         raise GraphError(f"{what}: {dtype!r} is not a dtype; pass a NumPy dtype such as np.float32") from None
+    if native.names and native.itemsize:
+        for name in native.names:
+            supported(native[name].base, f"{what}: the field {name!r}")
+        return native
     if native not in _SUPPORTED:
         raise GraphError(f"{what}: dtype {native} is not supported; use one of {', '.join(_C_TYPES)}")
     return _SUPPORTED[native][0]
@@ -30,12 +35,23 @@ def supported(dtype: Any, what: str) -> np.dtype:
 
 def storage_type(dtype: np.dtype) -> str:
     """The C++ type in memory."""
-    return _SUPPORTED[dtype][1]
+    return f"Record<{dtype.itemsize}, u{8 * alignment(dtype)}>" if dtype.names else _SUPPORTED[dtype][1]
 
 
 def value_type(dtype: np.dtype) -> str:
     """The C++ type in registers."""
-    return _SUPPORTED[dtype][2]
+    return storage_type(dtype) if dtype.names else _SUPPORTED[dtype][2]
+
+
+def alignment(dtype: np.dtype) -> int:
+    """What every array in a graph is aligned to. For a struct, even a packed one, all that its size allows."""
+    if not dtype.names:
+        return dtype.itemsize
+    return math.gcd(dtype.itemsize, _widest_scalar(dtype))
+
+
+def _widest_scalar(dtype: np.dtype) -> int:
+    return max(_widest_scalar(dtype[name].base) for name in dtype.names) if dtype.names else dtype.itemsize
 
 
 def fits(value: int, dtype: np.dtype) -> bool:

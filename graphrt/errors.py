@@ -53,3 +53,7 @@ class CheckError(RunError):
 
 class StaticBoundsError(GraphError, BoundsError):
     """Something out of range that follows from the graph and its bindings, whatever the arrays hold."""
+
+
+class CaptureError(GraphError, RunError):
+    """Captured code failed: on CUDA while it was recorded, and on the CPU during a launch."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -21,8 +21,9 @@ from graphrt.ir.memory import Buffer, Kind
 from graphrt.ir.program import Program
 from graphrt.ir.sizes import Dim
 from graphrt.limits import MAX_PARAM_ITEMS
-from graphrt.nodes import creation, csr
-from graphrt.nodes.operation import Operation, handles_in, is_sparse
+from graphrt.nodes import capture, creation, csr, launch
+from graphrt.nodes.opaque import Step
+from graphrt.nodes.operation import Movement, Operation, handles_in, is_sparse
 from graphrt.recorder import Recorder, user_frame
 from graphrt.runtime.executable import Executable
 
@@ -242,6 +243,38 @@ class Graph(Drawable):
         """`with g.group(name):` names a part of the graph in drawings and errors. It changes nothing else."""
         return self._recorder.group(blocks.named(self._recorder, "group", name).origin.name)
 
+    # Users' own code
+
+    def launch(
+        self,
+        kernel: Any,
+        args: Sequence[Any],
+        *,
+        threads: Any = None,
+        grid: Any = None,
+        block: Any = None,
+        shared_bytes: Any = 0,
+        name: str | None = None,
+        after: Any = (),
+    ) -> Step:
+        """Launch a `gr.Kernel` or a `cupy.RawKernel`. It reads its const pointers, and reads and writes the others.
+
+        Give `grid` and `block`, or `threads=n`, which covers n with whole blocks and may be a scalar Array. `after`
+        holds earlier launches that it must follow for a reason that its arguments do not show.
+        """
+        geometry = {"threads": threads, "grid": grid, "block": block, "shared_bytes": shared_bytes}
+        return launch.launch(self._recorder, kernel, args, name, after, **geometry)
+
+    def capture(
+        self, fn: Callable[..., object], *, reads: Any = (), writes: Any = (), name: str | None = None, after: Any = ()
+    ) -> Step:
+        """CuPy code as one node. `fn(*reads, *writes)` writes in place, and keeps to operators and np.* functions.
+
+        On CUDA it is called once for each set of sizes, and its work is captured. On the CPU it is called with NumPy
+        arrays each time that the node runs.
+        """
+        return capture.capture(self._recorder, fn, reads, writes, name, after)
+
     # Running and looking
 
     def compile(self, device: str | None = None, *, optimize: bool = True) -> Executable:
@@ -259,7 +292,8 @@ class Graph(Drawable):
         return self._recorder.finished_program("draw")
 
     def _operation(self, name: str) -> Operation:
-        return Operation(name, self._recorder)
+        computes = name in ("arange", "linspace", "eye", "check")
+        return (Operation if computes else Movement)(name, self._recorder)
 
     def _declare(self, kind: str, name: str) -> Operation:
         op = self._operation(kind)

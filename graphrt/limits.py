@@ -6,3 +6,10 @@ MAX_ARRAY_BYTES = 2**46  # Far past any memory, and low enough that no index or 
 MAX_FRAME_BYTES = 32_000  # Params and bound pointers travel as one kernel's arguments, which CUDA caps at 32,764.
 MAX_PARAM_ITEMS = 256
 MAX_SWITCH_CASES = 1024
+
+# CUDA's limits on a launch, which the CPU keeps too, so that a graph that runs on one runs on the other.
+MAX_BLOCK_THREADS = 1024
+MAX_BLOCK = (1024, 1024, 64)
+MAX_GRID = (2**31 - 1, 65535, 65535)
+MAX_STATIC_SHARED_BYTES = 48 << 10
+MAX_SHARED_BYTES = 227 << 10  # An H100's. A smaller GPU refuses less when it is compiled for.

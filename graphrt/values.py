@@ -37,6 +37,8 @@ def check_convertible(source: np.dtype, dtype: np.dtype, what: str) -> None:
 
 def convert(array: np.ndarray, dtype: np.dtype, what: str, *, is_untyped: bool = False) -> np.ndarray:
     """A dense copy as `dtype`, under NumPy's same_kind rule. Python's ints, with `is_untyped`, go by value alone."""
+    if dtype.names or array.dtype.names:
+        return _convert_structs(array, dtype, what)
     is_integer = array.dtype.kind in "iu" or (array.dtype == object and all(type(x) is int for x in array.flat))
     if not (is_untyped and (array.size == 0 or (is_integer and dtype.kind != "b"))):
         check_convertible(array.dtype, dtype, what)
@@ -51,5 +53,21 @@ def convert(array: np.ndarray, dtype: np.dtype, what: str, *, is_untyped: bool =
         raise GraphError(f"{what} is declared {dtype}: {error}") from None
 
 
+def _convert_structs(array: np.ndarray, dtype: np.dtype, what: str) -> np.ndarray:
+    """Field by field and by name, where NumPy would go by position."""
+    fields = [{name: kind[name].shape for name in kind.names or ()} for kind in (array.dtype, dtype)]
+    if fields[0] != fields[1]:
+        raise GraphError(f"{what} is declared {dtype}, but got {array.dtype}; pass an array with the same fields")
+    result = np.zeros(array.shape, dtype)
+    for name in fields[1]:
+        result[name] = convert(array[name], dtype[name].base, f"the field {name!r} of {what}")
+    return result
+
+
 def convert_value(value: Any, dtype: np.dtype, what: str) -> np.ndarray:
+    if dtype.names and is_python_data(value):
+        try:
+            return np.array(value, dtype)
+        except (TypeError, ValueError, OverflowError) as error:
+            raise GraphError(f"{what} is declared {dtype}; give a tuple for each struct ({error})") from None
     return convert(as_numpy(value, what), dtype, what, is_untyped=is_python_data(value))

@@ -10,10 +10,12 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
-from graphrt.errors import GraphError
+from graphrt.errors import GraphError, RunError
+from graphrt.ir.diagnostics import Origin
 from graphrt.ir.kernel import Kernel, Target
 from graphrt.ir.memory import Buffer
 from graphrt.ir.node import Node, Region
+from graphrt.toolchain.units import Unit
 
 T = TypeVar("T")
 
@@ -33,11 +35,23 @@ class Call(NamedTuple):
 
     symbol: str
     words: Sequence[int | Buffer]
-    grid: tuple[int, int, int]
-    block: int
+    grid: tuple[int, ...]
+    block: tuple[int, ...] | int
+    shared_bytes: int = 0
+    owner: str = ""
 
 
-Calls = Mapping[Node, Sequence[Call]]
+class HostCall(NamedTuple):
+    """A `Callback` in one plan. `references` are its buffers, each as a `Ref`."""
+
+    function: Callable[[Sequence[int], int | None], None]
+    references: Sequence[int]
+    origin: Origin
+    epoch: int
+    position: int
+
+
+Calls = Mapping[Node, Sequence[Call | HostCall]]
 
 
 class Backend(abc.ABC):
@@ -49,6 +63,7 @@ class Backend(abc.ABC):
     cancel_address = 0  # Of the word that loops on the device poll.
     is_closing = False
     compilations = 0
+    raised: RunError | None = None  # By the `HostCall` that failed last.
     status: Memory
     frame: Memory
 
@@ -115,18 +130,26 @@ def closed_error() -> GraphError:
     return GraphError("this executable has been closed; compile the graph again for another")
 
 
-def translation_units(kernels: Iterable[Kernel], prelude: str) -> list[tuple[str, list[str]]]:
-    """Sources that define each distinct kernel once, with the symbols of each."""
-    distinct = list({kernel.symbol: kernel for kernel in kernels}.values())
-    batches = (distinct[start : start + _KERNELS_PER_UNIT] for start in range(0, len(distinct), _KERNELS_PER_UNIT))
-    return [(_unit(batch, prelude), [kernel.symbol for kernel in batch]) for batch in batches]
+def translation_units(kernels: Iterable[Kernel], prelude: str) -> list[tuple[str | Unit, list[str]]]:
+    """Sources that define each distinct kernel once, with the symbols of each. Wrappers share their user's source."""
+    groups: dict[Unit | None, list[Kernel]] = {}
+    for kernel in {kernel.symbol: kernel for kernel in kernels}.values():
+        groups.setdefault(kernel.preamble, []).append(kernel)
+    own = groups.pop(None, [])
+    units: list[tuple[str | Unit, list[Kernel]]] = []
+    for start in range(0, len(own), _KERNELS_PER_UNIT):
+        batch = own[start : start + _KERNELS_PER_UNIT]
+        headers = dict.fromkeys([prelude, *(header for kernel in batch for header in kernel.headers)])
+        units.append(("".join(f'#include "{header}"\n' for header in headers) + _entries(batch, "graphrt::of"), batch))
+    # Outside our namespace, so that none of its names hides one of the user's.
+    units += [(unit.between("", _entries(batch, "graphrt_of")), batch) for unit, batch in groups.items() if unit]
+    return [(source, [kernel.symbol for kernel in batch]) for source, batch in units]
 
 
-def _unit(kernels: Sequence[Kernel], prelude: str) -> str:
-    headers = dict.fromkeys([prelude, *(header for kernel in kernels for header in kernel.headers)])
-    lines = [f'#include "{header}"' for header in headers]
+def _entries(kernels: Sequence[Kernel], prefix: str) -> str:
+    lines = []
     for kernel in kernels:
-        space = f"graphrt::of_{kernel.symbol}"
+        space = f"{prefix}_{kernel.symbol}"
         lines += ["", f"namespace {space} {{", kernel.source, "}", f"GRAPHRT_ENTRY({kernel.symbol}, {space}::Kernel)"]
     return "\n".join(lines) + "\n"
 

@@ -86,7 +86,7 @@ def _pack_width(space: Space, items: Sequence[Statement]) -> int:
     views = [load.view for statement in items for load in statement.loads]
     views += [statement.view for statement in items if isinstance(statement, Store)]
     moving = [view for view in views if view.buffer.kind is not Kind.REGISTER and space.strides(view.strides)[-1] != 0]
-    if not moving or any(space.strides(view.strides)[-1] != 1 for view in moving):
+    if not moving or any(space.strides(view.strides)[-1] != 1 or view.dtype.names for view in moving):
         return 1
     return min(_VECTOR_BYTES // max(view.dtype.itemsize for view in moving), 8)
 

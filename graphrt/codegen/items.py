@@ -8,11 +8,11 @@ from graphrt.codegen.space import Space
 from graphrt.codegen.values import ValueWriter, Words, converted
 from graphrt.dtypes import storage_type, value_type
 from graphrt.ir.expressions import Expr, Load, Position
-from graphrt.ir.memory import Buffer, Kind, View
+from graphrt.ir.memory import Kind, View
 from graphrt.ir.sizes import Dim, Shape
 from graphrt.ir.statements import Reduce, Require, Statement, Store
 
-_Place = tuple[Buffer, Dim, Shape]
+_Place = tuple[object, ...]
 _MAX_SPELLED_OUTER_EXTENT = 16
 
 
@@ -81,7 +81,7 @@ class ItemWriter(ValueWriter):
         return self._start_of(merged) + lane
 
     def item(self, view: View) -> str:
-        place = _place(view)
+        place = view.place
         if place not in self._current:
             if not any(view.strides) and view.buffer not in self._written:
                 return f"load({self.pointer(view)})"
@@ -104,9 +104,9 @@ class ItemWriter(ValueWriter):
         elif isinstance(statement, Store) and statement.is_scattered:
             self.store_in_memory(statement)
         elif isinstance(statement, Store):
-            self._current[_place(statement.view)] = self.value(statement.value)
+            self._current[statement.view.place] = self.value(statement.value)
             if statement.view.buffer.kind is not Kind.REGISTER:
-                self._stores[_place(statement.view)] = statement.view
+                self._stores[statement.view.place] = statement.view
         return None
 
     def _store(self, view: View, value: str) -> None:
@@ -152,10 +152,6 @@ class ItemWriter(ValueWriter):
 
 def block(header: str, lines: Sequence[str]) -> list[str]:
     return [f"{header} {{", *(f"  {line}" for line in lines), "}"]
-
-
-def _place(view: View) -> _Place:
-    return view.buffer, view.offset, view.strides
 
 
 def _reducer(reduction: Reduce) -> str:

@@ -79,7 +79,7 @@ class TailWriter(ValueWriter):
 
     def _signal(self, statement: Signal) -> None:
         name = self._last_signal = self.fresh("s")
-        guards = self._guards(statement) if statement.is_for_loop else []
+        guards = self._guards(statement) if statement.is_for_loop or statement.is_guarded else []
         self._before.append(f"u32 {name};")
         self.lines.append(f"{name} = {' && '.join([self.value(statement.value), *guards])};")
         value = f"{name} && !is_cancelled({self.status()})" if statement.is_for_loop else name
@@ -92,7 +92,7 @@ class TailWriter(ValueWriter):
         return [f"failed_at > {epoch}"]
 
     def _is_cell(self, buffer: Buffer) -> bool:
-        return buffer.size == 1 and buffer not in self._scattered
+        return buffer.size == 1 and not buffer.dtype.names and buffer not in self._scattered
 
     def _cell(self, buffer: Buffer, *, is_read: bool) -> str:
         if buffer not in self._cells:

@@ -91,7 +91,7 @@ class ValueWriter:
 
     def pointer(self, view: View) -> str:
         return self.invariant(
-            (view.buffer, view.offset), f"{storage_type(view.dtype)}*", lambda: self.words.pointer(view)
+            (view.buffer, view.dtype, view.offset), f"{storage_type(view.dtype)}*", lambda: self.words.pointer(view)
         )
 
     def status(self) -> str:
@@ -144,7 +144,7 @@ class ValueWriter:
             if not expr.subscripts:
                 return self.item(expr.view)
             address, checks = self._address(expr.view, expr.subscripts)
-            return f"{' && '.join(checks)} ? load({address}) : {value_type(expr.dtype)}(0)"
+            return f"{' && '.join(checks)} ? load({address}) : {value_type(expr.dtype)}{{}}"
         assert isinstance(expr, Apply)
         last = expr.arguments[-1]
         if expr.function in _STRENGTH_REDUCED and isinstance(last, Literal):
@@ -185,6 +185,8 @@ def _from_bits(expr: Literal, word: str) -> str:
 
 
 def _spelled(expr: Literal) -> str:
+    if expr.dtype.names:
+        return f"{value_type(expr.dtype)}{{}}"
     if expr.dtype.kind == "f" and math.isfinite(expr.value):
         return f"{value_type(expr.dtype)}({expr.value!r})"
     return _from_bits(expr, f"{_bits(expr)}ULL")

@@ -76,7 +76,11 @@ class Switch(Node):
         return [(None, f"switch {name(self.index)}")]
 
     def lower(self, target: Target) -> Region:
-        bodies = [lower_region(region, target) for region in self.regions]
+        self.cases = [(value, lower_region(region, target)) for value, region in self.cases]
+        return self.branch_to_lowered(target)
+
+    def branch_to_lowered(self, target: Target) -> Region:
+        bodies = list(self.regions)
         values = [value for value, _ in self.cases]
         if not values:
             return []

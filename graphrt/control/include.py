@@ -52,7 +52,9 @@ def include(op: Operation, other: Recorder, arguments: Mapping[str, Any]) -> dic
         for wanted, dim in zip(copy(buffer.shape), given[name].shape, strict=True):
             op.unify(wanted, dim, message)
         # Its nodes take the input to be dense, and a buffer of its own to overlap nothing else.
-        staged[name] = given[name] if given[name].is_dense else op.result(given[name].shape, load(given[name]))._view
+        staged[name] = given[name]
+        if not given[name].is_dense or given[name].field:
+            staged[name] = op.result(given[name].shape, load(given[name]))._view
         copy.replace(buffer, staged[name])
     for name, buffer in program.params.items():
         copy.replace(buffer, _param(op, program, name, arguments.get(name, buffer.value)))

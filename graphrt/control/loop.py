@@ -151,7 +151,7 @@ class While(Node):
             buffer=signal,
             is_for_loop=True,
             ends_pass=ends_pass,
-            may_be_endless=self.limit is None,
+            awaits_failures=self.limit is None,
         )
         return [*nodes, Compute.of(setter)]
 

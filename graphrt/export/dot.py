@@ -177,7 +177,11 @@ class _Drawing:
                 outside = self._enclosing[writer]
                 head = next((heading for heading in self._headings if heading not in outside), box)
                 if head != writer:
-                    label = "" if buffer.kind is Kind.SIGNAL else f"{self._names.of_buffer(buffer)}: {describe(buffer)}"
+                    label = (
+                        ""
+                        if buffer.kind in (Kind.SIGNAL, Kind.TOKEN)
+                        else f"{self._names.of_buffer(buffer)}: {describe(buffer)}"
+                    )
                     self._edges.setdefault((writer, head), {})[label] = None
                     self._followers.add(head)
 

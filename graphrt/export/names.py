@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections import defaultdict
 
+import numpy as np
+
 from graphrt.ir import sizes
 from graphrt.ir.memory import Buffer, Kind, View
 from graphrt.ir.node import Node, walk_nodes
@@ -33,6 +35,8 @@ class Names:
         if buffer in self.folded:
             return self.folded[buffer]
         name = self.of_buffer(buffer)
+        if view.field is not None:
+            return f"{name}[{_field_name(buffer.dtype, view.field.start)!r}]"
         if _is_all_in_order(view):
             return name
         moving = [(dim, stride) for dim, stride in zip(view.shape, view.strides, strict=True) if stride != 0]
@@ -62,7 +66,13 @@ class Names:
 
     def _can_fold(self, buffer: Buffer, writer: Node) -> bool:
         readers = self._readers[buffer]
-        if buffer.name or buffer in self._outputs or self._write_counts[buffer] != 1 or not readers:
+        if (
+            buffer.name
+            or buffer.dtype.names
+            or buffer in self._outputs
+            or self._write_counts[buffer] != 1
+            or not readers
+        ):
             return False
         if not all(reader is readers[0][0] and _is_all_in_order(view) for reader, view in readers):
             return False
@@ -76,7 +86,12 @@ class Names:
 
 
 def describe(buffer: Buffer) -> str:
-    return f"{buffer.dtype}[{', '.join(map(str, buffer.shape))}]" if buffer.shape else str(buffer.dtype)
+    dtype = f"struct({', '.join(buffer.dtype.names)})" if buffer.dtype.names else str(buffer.dtype)
+    return f"{dtype}[{', '.join(map(str, buffer.shape))}]" if buffer.shape else dtype
+
+
+def _field_name(dtype: np.dtype, start: int) -> str:
+    return max((offset, name) for name, (_, offset, *_) in (dtype.fields or {}).items() if offset <= start)[1]
 
 
 def _is_all_in_order(view: View) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -46,11 +46,15 @@ class Reported(enum.Enum):
 
 
 # Kept in parts, so that sizes are filled in when they are known and users' text is never a format string.
-Message: TypeAlias = tuple[str | Dim | Shape | Reported, ...]
+# A function is given the reported number, unsigned.
+Part: TypeAlias = str | Dim | Shape | Reported | Callable[[int], str]
+Message: TypeAlias = tuple[Part, ...]
 
 
 def render(message: Message, sizes: Mapping[str, Dim], reported: int = 0) -> str:
-    def text(part: str | Dim | Shape | Reported) -> str:
+    def text(part: Part) -> str:
+        if callable(part):
+            return part(reported % 2**64)
         if isinstance(part, Reported):
             return str(reported if part is Reported.SIGNED else reported % 2**64)
         if isinstance(part, tuple):
@@ -65,7 +69,7 @@ def render(message: Message, sizes: Mapping[str, Dim], reported: int = 0) -> str
 
 @dataclass(frozen=True, eq=False)
 class Failure:
-    """One way in which a node can fail on the device."""
+    """One way in which a node can fail on the device. It has no message if Python raises the error."""
 
     origin: Origin
     kind: type[RunError]

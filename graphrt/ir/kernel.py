@@ -9,9 +9,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, NamedTuple, TypeAlias
 
-from graphrt.ir.diagnostics import Failure
+from graphrt.ir.diagnostics import Failure, Origin
 from graphrt.ir.memory import Buffer, View
 from graphrt.ir.sizes import Dim, Sizes, evaluate
+from graphrt.toolchain.units import Unit
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,7 @@ class Target:
     device: Literal["cpu", "cuda"]
     has_multiway_branches: bool = True
     program_can_fail: bool = False
+    architecture: str | None = None  # On CUDA, such as "sm_90".
 
     @property
     def is_cuda(self) -> bool:
@@ -47,24 +49,47 @@ Word: TypeAlias = int | Buffer | Scratch | Failure | Shared
 
 
 class Launch(NamedTuple):
+    """Nothing runs for a grid with no blocks."""
+
     words: Sequence[Word]
-    grid: tuple[int, int, int] = (1, 1, 1)
-    block: int = 1
+    grid: tuple[int, ...] = (1, 1, 1)
+    block: tuple[int, ...] | int = 1
+    shared_bytes: int = 0
 
 
 @dataclass(frozen=True)
 class Kernel:
-    """`source` defines a type `Kernel`, as the target's prelude describes. `prepare` runs once for each plan."""
+    """`source` defines a type `Kernel`, as the target's prelude describes. `prepare` runs once for each plan.
+
+    A wrapper of a user's kernel has that kernel's source as its `preamble`, and its node as its `owner`, for errors.
+    """
 
     label: str
     headers: tuple[str, ...]
     source: str
     prepare: Callable[[Sizes], Launch]
+    preamble: Unit | None = None
+    owner: str = ""
 
     @cached_property
     def symbol(self) -> str:
         """The entry point's name. Kernels with the same source share it, and are compiled once."""
-        return f"{self.label}_{hashlib.sha256(self.source.encode()).hexdigest()[:16]}"
+        return f"{self.label}_{hashlib.sha256(f'{self.source}{self.preamble or str()}'.encode()).hexdigest()[:16]}"
+
+
+@dataclass(frozen=True)
+class Callback:
+    """Python in a kernel's place. `prepare` gives, for each plan, a function of the buffers' addresses and the GPU.
+
+    On CUDA that is called once, to queue work on CuPy's current stream. On the CPU it is called at each execution,
+    unless a failure up to `epoch` has happened, and an error that it raises counts as `failure`.
+    """
+
+    buffers: Sequence[Buffer]
+    prepare: Callable[[Sizes], Callable[[Sequence[int], int | None], None]]
+    origin: Origin
+    epoch: int
+    failure: Failure | None
 
 
 def words_of(sizes: Sizes, *arguments: View | Dim) -> list[Word]:

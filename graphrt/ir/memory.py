@@ -26,6 +26,7 @@ class Kind(enum.Enum):
     STATE = enum.auto()
     OUTPUT = enum.auto()
     SIGNAL = enum.auto()  # Steers one conditional node.
+    TOKEN = enum.auto()  # Has no memory, and only orders the nodes that use it.
 
 
 READ_ONLY_KINDS = frozenset({Kind.CONSTANT, Kind.PARAM, Kind.INPUT})
@@ -42,6 +43,7 @@ class Buffer:
     kind: Kind = Kind.TEMPORARY
     name: str | None = None
     value: np.ndarray | None = None
+    alignment: int = 1  # In bytes, if a user's kernel needs more than the dtype does.
 
     @cached_property
     def size(self) -> Dim:
@@ -51,18 +53,30 @@ class Buffer:
         return View(self, 0, self.shape, dense_strides(self.shape))
 
 
+class Field(NamedTuple):
+    """The bytes `start` to `end` of each struct, seen as items of `dtype`."""
+
+    dtype: np.dtype
+    start: int
+    end: int
+
+
 @dataclass(frozen=True)
 class View:
-    """Item `(i, j, ...)` is item `offset + i * strides[0] + j * strides[1] + ...` of the buffer."""
+    """Item `(i, j, ...)` is item `offset + i * strides[0] + j * strides[1] + ...` of the buffer.
+
+    With `field`, the buffer holds structs, and the view counts in items of the field's dtype.
+    """
 
     buffer: Buffer
     offset: Dim
     shape: Shape
     strides: Shape
+    field: Field | None = None
 
     @property
     def dtype(self) -> np.dtype:
-        return self.buffer.dtype
+        return self.buffer.dtype if self.field is None else self.field.dtype
 
     @property
     def size(self) -> Dim:
@@ -75,7 +89,11 @@ class View:
     @cached_property
     def is_whole(self) -> bool:
         """True if this is all of the buffer, in the buffer's order."""
-        return self.offset == 0 and self.is_dense and self.size == self.buffer.size
+        return self.field is None and self.offset == 0 and self.is_dense and self.size == self.buffer.size
+
+    def laid_out(self, offset: Dim, shape: Shape, strides: Shape) -> View:
+        """Other items of the same kind in the same buffer."""
+        return View(self.buffer, offset, shape, strides, self.field)
 
     def with_axes(self, axes: Sequence[int | None]) -> View:
         """The given axes in the given order, with a new axis of size 1 for each None."""
@@ -96,6 +114,9 @@ class View:
     def may_overlap(self, other: View) -> bool:
         if self.buffer is not other.buffer:
             return False
+        if self.field != other.field:
+            first, second = self.field, other.field
+            return first is None or second is None or (first.start < second.end and second.start < first.end)
         a, b = self._footprint, other._footprint
         if a is None or b is None:
             return True
@@ -104,7 +125,11 @@ class View:
 
     def is_in_step_with(self, other: View) -> bool:
         """True if, over one index space, both views name the same item at every index."""
-        return self.buffer is other.buffer and self.offset == other.offset and self.strides == other.strides
+        return self.place == other.place
+
+    @property
+    def place(self) -> tuple[object, ...]:
+        return self.buffer, self.field, self.offset, self.strides
 
     @cached_property
     def _footprint(self) -> _Footprint | None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from graphrt.ir.diagnostics import Failure, Origin
-from graphrt.ir.kernel import Kernel, Target
+from graphrt.ir.kernel import Callback, Kernel, Target
 from graphrt.ir.memory import Access, Buffer, View, writing
 
 
@@ -66,7 +66,11 @@ class Node:
         """The nodes that do this one's job and that a back end can run."""
         return [self]
 
-    def kernels(self, target: Target) -> Sequence[Kernel]:
+    def heeding_failures(self, target: Target) -> Region:
+        """For a lowered node in a program that can fail: it, in a branch if it cannot skip itself after a failure."""
+        return [self]
+
+    def kernels(self, target: Target) -> Sequence[Kernel | Callback]:
         """The kernels that it becomes, to be run in order."""
         return ()
 

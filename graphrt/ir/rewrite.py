@@ -62,8 +62,10 @@ class Rewriter:
         base = self._replacements.get(view.buffer)
         offset, shape, strides = self._copy((view.offset, view.shape, view.strides))
         if base is None:
-            return View(self._copy(view.buffer), offset, shape, strides)
-        return View(base.buffer, base.offset + offset, shape, strides)
+            return View(self._copy(view.buffer), offset, shape, strides, view.field)
+        base.buffer.alignment = max(base.buffer.alignment, view.buffer.alignment)
+        start = base.offset * (view.buffer.dtype.itemsize // view.dtype.itemsize)
+        return View(base.buffer, start + offset, shape, strides, view.field)
 
 
 @functools.cache

@@ -143,17 +143,18 @@ class Signal(Statement):
     """Tells a conditional node which body to run, or a loop whether to run a pass.
 
     A loop's signal is false after an earlier failure or a cancellation. A loop with a limit does not wait to hear
-    whether an earlier loop fails, so that independent loops stay parallel; one that `may_be_endless` does.
+    whether an earlier loop fails, so that independent loops stay parallel; one that may be endless does.
+    Any signal that `awaits_failures` is false after every earlier failure.
     """
 
     buffer: Buffer
     is_for_loop: bool = False
     ends_pass: bool = False
-    may_be_endless: bool = False
+    awaits_failures: bool = False
 
     @property
     def is_guarded(self) -> bool:
-        return self.may_be_endless
+        return self.awaits_failures
 
     @property
     def write(self) -> Access:
@@ -173,4 +174,4 @@ def reindex(roots: tuple[Expr, ...], shape: Shape, move: LayoutMap) -> tuple[Exp
 
 def _moved(view: View, shape: Shape, move: LayoutMap) -> View:
     offset, strides = move(view.offset, view.strides)
-    return View(view.buffer, offset, shape, strides)
+    return view.laid_out(offset, shape, strides)

@@ -26,7 +26,7 @@ from graphrt.ir.memory import View
 from graphrt.ir.sizes import Dim, Shape
 from graphrt.nodes import creation
 from graphrt.nodes.indexing import assign
-from graphrt.nodes.operation import Operation, handles_in
+from graphrt.nodes.operation import Movement, Operation, handles_in
 from graphrt.nodes.views import diagonal, diagonal_view, expand_dims
 from graphrt.registry import provides
 
@@ -34,7 +34,7 @@ from graphrt.registry import provides
 @provides("concatenate")
 def concatenate(arrays: Sequence[Any], axis: int | None = 0, *, dtype: Any = None) -> Array:
     """The arrays joined along an existing axis, or flattened and joined for `axis=None`."""
-    op = Operation("concatenate", arrays)
+    op = Movement("concatenate", arrays)
     parts = [op.array(array) if axis is not None else op.array(array).reshape(-1) for array in arrays]
     return _join(op, parts, op.axis(axis or 0, parts[0].ndim), dtype)
 
@@ -42,7 +42,7 @@ def concatenate(arrays: Sequence[Any], axis: int | None = 0, *, dtype: Any = Non
 @provides("stack")
 def stack(arrays: Sequence[Any], axis: int = 0, *, dtype: Any = None) -> Array:
     """Arrays of one shape, joined along a new axis."""
-    op = Operation("stack", arrays)
+    op = Movement("stack", arrays)
     parts = [op.array(array) for array in arrays]
     axis = op.axis(axis, parts[0].ndim + 1)
     return _join(op, [expand_dims(part, min(axis, part.ndim)) for part in parts], axis, dtype)
@@ -51,7 +51,7 @@ def stack(arrays: Sequence[Any], axis: int = 0, *, dtype: Any = None) -> Array:
 @provides("hstack")
 def hstack(tup: Sequence[Any]) -> Array:
     """The arrays joined along their second axis, or their only one."""
-    op = Operation("hstack", tup)
+    op = Movement("hstack", tup)
     parts = [part if part.ndim else part[None] for part in map(op.array, tup)]
     return _join(op, parts, min(parts[0].ndim - 1, 1), None)
 
@@ -59,7 +59,7 @@ def hstack(tup: Sequence[Any]) -> Array:
 @provides("vstack")
 def vstack(tup: Sequence[Any]) -> Array:
     """The arrays joined along their first axis, with a vector taken as a row."""
-    op = Operation("vstack", tup)
+    op = Movement("vstack", tup)
     return _join(op, [part[(*[None] * (2 - part.ndim), ...)] for part in map(op.array, tup)], 0, None)
 
 
@@ -72,9 +72,9 @@ def _join(op: Operation, parts: list[Array], axis: int, dtype: Any) -> Array:
         shape = [
             a + b if at == axis else op.unify(a, b, message) for at, (a, b) in enumerate(zip(shape, other, strict=True))
         ]
-    result = op.empty(
-        tuple(shape), np.result_type(*(part.dtype for part in parts)) if dtype is None else op.dtype(dtype)
-    )
+    kinds = [part.dtype for part in parts]
+    common = kinds[0] if any(kind.names for kind in kinds) else np.result_type(*kinds)
+    result = op.empty(tuple(shape), common if dtype is None else op.dtype(dtype))
     start: Dim = 0
     for part in parts:
         length = part._view.shape[axis]
@@ -91,7 +91,7 @@ def _section(view: View, axis: int, start: Dim, length: Dim) -> View:
 @provides("roll")
 def roll(a: Any, shift: Any, axis: Any = None) -> Array:
     """The items moved along some axes, wrapping round. A shift may be a size, a param or a scalar Array."""
-    op = Operation("roll", a, shift)
+    op = Movement("roll", a, shift)
     x = op.array(a)
     if axis is None:
         return roll(x.reshape(-1), shift, 0).reshape(x.shape)
@@ -178,7 +178,7 @@ def _gather(view: View, shape: Shape, indices: dict[int, Expr]) -> Load:
     """The view over `shape`, with the index along some axes computed."""
     strides = tuple(0 if axis in indices else stride for axis, stride in enumerate(view.strides))
     subscripts = tuple(Subscript(index, view.shape[axis], view.strides[axis]) for axis, index in indices.items())
-    return Load(view.dtype, View(view.buffer, view.offset, shape, strides), subscripts)
+    return Load(view.dtype, view.laid_out(view.offset, shape, strides), subscripts)
 
 
 @provides("diag")

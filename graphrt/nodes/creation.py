@@ -23,7 +23,7 @@ from graphrt.ir.expressions import (
 )
 from graphrt.ir.sizes import Dim, Shape
 from graphrt.nodes.indexing import assign
-from graphrt.nodes.operation import Operation, handles_in, result_type
+from graphrt.nodes.operation import Movement, Operation, handles_in, result_type
 from graphrt.registry import provides
 
 
@@ -104,7 +104,7 @@ def eye(op: Operation, shape: Shape, k: Dim, dtype: Any) -> Array:
 
 
 def _like(name: str, a: Any, dtype: Any, shape: Any) -> tuple[Operation, Shape, np.dtype]:
-    op = Operation(name, a, shape)
+    op = Movement(name, a, shape)
     model = op.operand(a)
     return op, model.shape if shape is None else op.shape(shape), model.dtype if dtype is None else op.dtype(dtype)
 
@@ -140,7 +140,7 @@ def empty_like(prototype: Any, dtype: Any = None, *, shape: Any = None) -> Array
 @provides("copy")
 def copy(a: Any) -> Array:
     """A new, writable array in C order with the items of `a`."""
-    return var(Operation("copy", a), a, None)
+    return var(Movement("copy", a), a, None)
 
 
 @provides("astype")

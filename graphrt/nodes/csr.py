@@ -235,7 +235,7 @@ def _check_structure(op: Operation, indices: np.ndarray, indptr: np.ndarray, col
 
 def _require_structure(op: Operation, indices: View, indptr: View, columns: Dim) -> None:
     def offsets(start: Dim, shape: tuple[Dim, ...], step: int) -> Any:
-        return cast(load(View(indptr.buffer, indptr.offset + start, shape, (step,) * len(shape))), INT64)
+        return cast(load(indptr.laid_out(indptr.offset + start, shape, (step,) * len(shape))), INT64)
 
     rows = indptr.size - 1
     message: Message = ("malformed sparse matrix: indptr holds ", Reported.SIGNED, _BAD_OFFSETS)

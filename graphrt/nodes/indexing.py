@@ -15,7 +15,8 @@ from graphrt.ir.expressions import BOOL, INT64, Load, Subscript, apply, cast, lo
 from graphrt.ir.memory import Kind, View
 from graphrt.ir.sizes import Dim, Shape
 from graphrt.ir.statements import Store
-from graphrt.nodes.operation import Operand, Operation, handles_in, result_type, view_of
+from graphrt.nodes.fields import field_of
+from graphrt.nodes.operation import Movement, Operand, Operation, handles_in, result_type, view_of
 from graphrt.registry import FUNCTIONS, provides
 
 
@@ -49,7 +50,9 @@ class _Selection:
 
 @provides("getitem")
 def _getitem(x: Array, key: Any) -> Array:
-    op = Operation("index", x)
+    op = Movement("index", x)
+    if isinstance(key, str):
+        return field_of(op, x, key)
     selection = _select(op, op.array(x)._view, key)
     view = selection.view
     if not selection.indices and not selection.is_element:
@@ -62,7 +65,9 @@ def _getitem(x: Array, key: Any) -> Array:
 
 @provides("setitem")
 def _setitem(x: Array, key: Any, value: Any) -> None:
-    op = Operation("assign", x)
+    op = Movement("assign", x)
+    if isinstance(key, str):
+        x, key = field_of(op, x, key), ...
     whole = op.writable(x)._view
     if isinstance(value, list | tuple):
         value = FUNCTIONS["var_of"](op, value, x.dtype)  # Each item converts by itself, as a Python number does.
@@ -131,7 +136,7 @@ def add_at(a: Array, indices: Any, b: Any) -> None:
 @provides("take")
 def take(a: Any, indices: Any, axis: int | None = None) -> Array:
     """The items at `indices` along an axis, or in the flattened array."""
-    op = Operation("take", a, indices)
+    op = Movement("take", a, indices)
     x = op.array(a)
     if axis is None:
         x, axis = x.reshape(-1), 0
@@ -141,7 +146,7 @@ def take(a: Any, indices: Any, axis: int | None = None) -> Array:
 @provides("take_along_axis")
 def take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Array:
     """For each 1-d slice along `axis`, the items at the matching slice of `indices`."""
-    op = Operation("take_along_axis", arr, indices)
+    op = Movement("take_along_axis", arr, indices)
     x, index = op.array(arr), op.array(indices)
     if axis is None:
         x, axis = x.reshape(-1), 0
@@ -198,7 +203,7 @@ def _select(op: Operation, view: View, key: Any) -> _Selection:
     at = first_place if places and places[-1] - places[0] == len(places) - 1 else 0
     shape[at:at], strides[at:at] = indexed, [0] * len(indexed)
     op.check_limits(tuple(shape), view.dtype)
-    return _Selection(View(view.buffer, offset, tuple(shape), tuple(strides)), indices, at + len(indexed), is_element)
+    return _Selection(view.laid_out(offset, tuple(shape), tuple(strides)), indices, at + len(indexed), is_element)
 
 
 def _needs_check_at_launch(op: Operation, index: Dim, size: Dim) -> bool:
@@ -254,10 +259,10 @@ def _checked_indices(op: Operation, index: View, size: Dim, axis: int) -> View:
             "indexing by a boolean Array gives a length that only the device knows, which is not supported; "
             "use gr.where(mask, x, y), or x[mask] = value with the mask as the whole index"
         )
-    if index.dtype.kind == "f":
+    if index.dtype.kind not in "iu":
         raise op.error(f"indices must be integers, not {index.dtype}; convert them with astype")
     data = index.buffer.value
-    if index.buffer.kind is Kind.CONSTANT and data is not None and isinstance(size, int):
+    if index.buffer.kind is Kind.CONSTANT and not index.field and data is not None and isinstance(size, int):
         if not data.size or (-size <= int(data.min()) and int(data.max()) < size):
             return index
     value = load(index)

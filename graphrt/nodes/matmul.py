@@ -118,7 +118,7 @@ def _unrolled(op: Operation, left: View, right: View, depth: int) -> View:
     rank = len(left.shape) + 1
     total = None
     for step in range(depth):
-        moved = (View(v.buffer, v.offset + step * v.strides[-2], v.shape, v.strides) for v in factors)
+        moved = (v.laid_out(v.offset + step * v.strides[-2], v.shape, v.strides) for v in factors)
         term = _term(*(view.with_axes([*range(rank - 2), rank - 1]) for view in moved))
         total = term if total is None else apply("add", total, term)
     assert total is not None

@@ -15,7 +15,19 @@ from graphrt.array import Array, Handle, Size
 from graphrt.errors import BoundsError, GraphError, RunError, StaticBoundsError
 from graphrt.ir import sizes
 from graphrt.ir.diagnostics import Constraint, Failure, Message, Reported
-from graphrt.ir.expressions import BOOL, FLOAT64, INT64, Expr, apply, cast, literal, load, predicate, size_value
+from graphrt.ir.expressions import (
+    BOOL,
+    FLOAT64,
+    INT64,
+    Expr,
+    Literal,
+    apply,
+    cast,
+    literal,
+    load,
+    predicate,
+    size_value,
+)
 from graphrt.ir.memory import Buffer, Kind, View
 from graphrt.ir.node import Allocate
 from graphrt.ir.sizes import Dim, Polynomial, Shape
@@ -68,6 +80,8 @@ def handles_in(value: Any) -> Iterator[Handle]:
 class Operation:
     """One call of an array function, in the graph that `source` belongs to."""
 
+    takes_structs = False
+
     def __init__(self, name: str, *source: Any) -> None:
         recorder = source[0] if isinstance(source[0], Recorder) else None
         if recorder is None and (handle := next(handles_in(source), None)) is not None:
@@ -93,7 +107,7 @@ class Operation:
             return Operand(value, _WEAK_DTYPES[type(value)], is_weak=True)
         if not isinstance(value, Array) and next(handles_in(value), None) is None:
             data = self.host_array(value)
-            if data.ndim == 0:
+            if data.ndim == 0 and not data.dtype.names:
                 return Operand(data.item(), data.dtype)
             return Operand(self.constant(data)._view, data.dtype)
         array = self.array(value)
@@ -111,6 +125,7 @@ class Operation:
                 f"{value!r} was made inside {value._scope.owner} and is used outside that body. Make it before the "
                 "block (x = g.zeros(...) or g.var(...)), and write it in place inside: x[...] = value"
             )
+        self._check_struct(value.dtype)
         self.recorder.unread_writes.pop(value._view.buffer, None)
         return value
 
@@ -142,7 +157,12 @@ class Operation:
         return Array(self.recorder, buffer.view(), frozen="a constant; write to a copy, made with .copy()")
 
     def dtype(self, dtype: Any) -> np.dtype:
-        return dtypes.supported(dtype, str(self.origin))
+        return self._check_struct(dtypes.supported(dtype, str(self.origin)))
+
+    def _check_struct(self, dtype: np.dtype) -> np.dtype:
+        if dtype.names and not self.takes_structs:
+            raise self.error(f"this does not take structs, such as {dtype}; take one field, as x[{dtype.names[0]!r}]")
+        return dtype
 
     def dim(self, value: Any) -> Dim:
         if isinstance(value, Size):
@@ -248,6 +268,10 @@ class Operation:
     def read(self, operand: Operand, shape: Shape, dtype: np.dtype) -> Expr:
         """The operand's items over `shape`, as `dtype`."""
         source = operand.source
+        if (operand.dtype.names or dtype.names) and operand.dtype != dtype:
+            if operand.number != 0:
+                raise self.error(f"cannot convert {operand.dtype} to {dtype}; assign field by field")
+            return Literal(dtype, 0)
         if isinstance(source, int | float):
             return literal(self.host_array(source, dtype) if operand.is_weak else operand.dtype.type(source), dtype)
         if operand.is_weak and operand.dtype == INT64 and dtype.kind in "iu" and dtype != INT64:
@@ -333,6 +357,12 @@ class Operation:
         # NumPy's scalars are copies too, so `v = x[i]; v += 1` surprises nobody.
         if is_assignment or buffer.shape or made.line == self.origin.line:
             self.recorder.unread_writes[buffer] = self.origin
+
+
+class Movement(Operation):
+    """An operation that only moves items, and so takes structs too."""
+
+    takes_structs = True
 
 
 @provides("check_divisor")

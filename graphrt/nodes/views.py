@@ -10,14 +10,14 @@ from graphrt.ir import sizes
 from graphrt.ir.expressions import load
 from graphrt.ir.memory import View, dense_strides, unit_stride
 from graphrt.ir.sizes import Dim, Shape
-from graphrt.nodes.operation import Operation, view_of
+from graphrt.nodes.operation import Movement, Operation, view_of
 from graphrt.registry import provides
 
 
 @provides("transpose")
 def transpose(a: Any, axes: Any = None) -> Array:
     """A view with the axes in the given order, or reversed."""
-    op = Operation("transpose", a)
+    op = Movement("transpose", a)
     x = op.array(a)
     order = op.axes(axes, x.ndim)
     if len(order) != x.ndim:
@@ -28,7 +28,7 @@ def transpose(a: Any, axes: Any = None) -> Array:
 @provides("swapaxes")
 def swapaxes(a: Any, axis1: int, axis2: int) -> Array:
     """A view with two axes swapped."""
-    op = Operation("swapaxes", a)
+    op = Movement("swapaxes", a)
     x = op.array(a)
     order = list(range(x.ndim))
     first, second = op.axis(axis1, x.ndim), op.axis(axis2, x.ndim)
@@ -39,7 +39,7 @@ def swapaxes(a: Any, axis1: int, axis2: int) -> Array:
 @provides("moveaxis")
 def moveaxis(a: Any, source: Any, destination: Any) -> Array:
     """A view with some axes moved, and the others left in order."""
-    op = Operation("moveaxis", a)
+    op = Movement("moveaxis", a)
     x = op.array(a)
     moved, places = op.axes(source, x.ndim), op.axes(destination, x.ndim)
     if len(moved) != len(places):
@@ -53,7 +53,7 @@ def moveaxis(a: Any, source: Any, destination: Any) -> Array:
 @provides("expand_dims")
 def expand_dims(a: Any, axis: Any) -> Array:
     """A view with new axes of size 1."""
-    op = Operation("expand_dims", a)
+    op = Movement("expand_dims", a)
     x = op.array(a)
     rank = x.ndim + (len(axis) if isinstance(axis, tuple | list) else 1)
     added, old = op.axes(axis, rank), iter(range(x.ndim))
@@ -65,7 +65,7 @@ def expand_dims(a: Any, axis: Any) -> Array:
 @provides("squeeze")
 def squeeze(a: Any, axis: Any = None) -> Array:
     """A view without the given axes of size 1, or without every axis whose size is a literal 1."""
-    op = Operation("squeeze", a)
+    op = Movement("squeeze", a)
     x = op.array(a)
     shape = x._view.shape
     dropped = (
@@ -81,7 +81,7 @@ def squeeze(a: Any, axis: Any = None) -> Array:
 @provides("flip")
 def flip(m: Any, axis: Any = None) -> Array:
     """A view with the items along some axes, or all, in reverse order."""
-    op = Operation("flip", m)
+    op = Movement("flip", m)
     x = op.array(m)
     flipped = op.axes(axis, x.ndim)
     return x[(*(slice(None, None, -1 if place in flipped else 1) for place in range(x.ndim)), ...)]
@@ -90,7 +90,7 @@ def flip(m: Any, axis: Any = None) -> Array:
 @provides("broadcast_to")
 def broadcast_to(array: Any, shape: Any) -> Array:
     """A read-only view that repeats `array` over `shape`."""
-    op = Operation("broadcast_to", array, shape)
+    op = Movement("broadcast_to", array, shape)
     x, target = op.array(array), op.shape(shape)
     op.check_broadcasts_to(x._view.shape, target)
     op.check_limits(target, x.dtype)
@@ -101,7 +101,7 @@ def broadcast_to(array: Any, shape: Any) -> Array:
 @provides("diagonal")
 def diagonal(a: Any, offset: Any = 0, axis1: int = 0, axis2: int = 1) -> Array:
     """A read-only view of a diagonal, which becomes the last axis."""
-    op = Operation("diagonal", a)
+    op = Movement("diagonal", a)
     x = op.array(a)
     view = diagonal_view(x._view, op.dim(offset), *op.axes((axis1, axis2), x.ndim))
     return view_of(x, view, "a diagonal, which is read-only as in NumPy; with i = g.arange(n), write x[i, i]")
@@ -114,13 +114,13 @@ def diagonal_view(view: View, offset: Dim, rows: int, columns: int) -> View:
     )
     rest = view.with_axes([axis for axis in range(len(view.shape)) if axis not in (rows, columns)])
     start = view.offset + down * view.strides[rows] + right * view.strides[columns]
-    return View(view.buffer, start, (*rest.shape, length), (*rest.strides, view.strides[rows] + view.strides[columns]))
+    return view.laid_out(start, (*rest.shape, length), (*rest.strides, view.strides[rows] + view.strides[columns]))
 
 
 @provides("ravel")
 def ravel(a: Any) -> Array:
     """The items in C order: a view if the array is dense, else a read-only copy."""
-    op = Operation("ravel", a)
+    op = Movement("ravel", a)
     x = op.array(a)
     return reshape(x if x._view.is_dense else _frozen_copy(op, x), -1)
 
@@ -128,7 +128,7 @@ def ravel(a: Any) -> Array:
 @provides("reshape")
 def reshape(a: Any, shape: Any) -> Array:
     """The items in C order under another shape: a view where one exists, else a read-only copy."""
-    op = Operation("reshape", a, shape)
+    op = Movement("reshape", a, shape)
     x = op.array(a)
     old, wanted = x._view.shape, op.dims(shape)
     message = ("cannot reshape ", old, " to ", wanted, ": the numbers of items differ")

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from graphrt.ir.edges import Order
-from graphrt.ir.kernel import Scratch
+from graphrt.ir.kernel import Scratch, power_of_two_from
 from graphrt.ir.memory import Buffer, Kind
 from graphrt.ir.node import Allocate, Node, Region, all_accesses
 
@@ -41,7 +41,7 @@ def side_by_side(sizes: Mapping[Hashable, int]) -> Layout:
     """A layout with no sharing."""
     offsets, end = {}, 0
     for owner, nbytes in sorted(sizes.items(), key=lambda item: item[1] < _LARGE_ALIGNMENT):
-        alignment = _SMALL_ALIGNMENT if nbytes < _LARGE_ALIGNMENT else _LARGE_ALIGNMENT
+        alignment = min(max(power_of_two_from(nbytes), _SMALL_ALIGNMENT), _LARGE_ALIGNMENT)
         offsets[owner] = -(-end // alignment) * alignment
         end = offsets[owner] + max(nbytes, 1)
     return Layout(end, offsets)

@@ -117,12 +117,12 @@ def _substitute_loads(node: Compute, substitute: Callable[[Load], Expr | None]) 
     (statement,) = node.statements
     values: dict[View, Expr | None] = {}
     for load in statement.loads:
-        if not load.subscripts and load.view not in values:
+        if not load.subscripts and not load.view.buffer.dtype.names and load.view not in values:
             values[load.view] = substitute(load)
     if any(values.values()):
 
         def change(expr: Expr) -> Expr:
-            return (values[expr.view] or expr) if isinstance(expr, Load) and not expr.subscripts else expr
+            return (values.get(expr.view) or expr) if isinstance(expr, Load) and not expr.subscripts else expr
 
         (node.items or node.tail)[0] = statement.transformed(change)
 

@@ -29,6 +29,9 @@ def run_passes(written: Program, target: Target, optimize: bool) -> Program:
     )
     _give_outputs_buffers(program, written)
     program.body = lower_region(program.body, target)
+    if any(node.failures() for node in walk_nodes(program.body)):
+        for region in walk_regions(program.body):
+            region[:] = [guarded for node in region for guarded in node.heeding_failures(target)]
     _number_failures(program)
     if optimize:
         propagate_free_values(program)

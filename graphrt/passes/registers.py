@@ -20,7 +20,7 @@ def keep_in_registers(program: Program) -> None:
         if isinstance(node, Compute):
             in_items, in_tail = _by_buffer(node.items), _by_buffer(node.tail)
             for buffer, accesses in (in_items | in_tail).items():
-                if buffer.kind is not Kind.TEMPORARY or len(uses.readers[buffer]) > 1 or len(uses.writers[buffer]) > 1:
+                if buffer.kind is not Kind.TEMPORARY or buffer.dtype.names or len(uses.readers[buffer]) > 1:
                     continue
                 is_local = uses.readers[buffer] <= uses.writers[buffer] == {node}
                 has_one_home = buffer not in in_tail or (buffer not in in_items and buffer.size == 1)

@@ -53,7 +53,7 @@ class Bound:
     def copy_back(self, backend: Backend) -> None:
         source = self.source
         assert source is not None
-        if source.gpu is None and not isinstance(source.value, list) and source.is_usable_as(self.buffer.dtype, None):
+        if source.gpu is None and not isinstance(source.value, list) and source.is_usable_as(self.buffer, None):
             backend.download(self.address, source.to_host())
             return
         items = self.read(backend)
@@ -127,7 +127,11 @@ class Bindings:
 
 def _bound(buffer: Buffer, value: Any, backend: Backend) -> Bound:
     what = title(buffer)
+    if buffer.dtype.names and buffer.kind is Kind.INPUT and values.is_python_data(value):
+        value = values.convert_value(value, buffer.dtype, what)
     source = describe(value, what, backend.ordinal)
+    if buffer.dtype.names and buffer.kind is not Kind.INPUT and source.dtype.names != buffer.dtype.names:
+        raise GraphError(f"{what} is {buffer.dtype}, but got {source.dtype}; pass an array with the same fields")
     if buffer.kind is not Kind.INPUT:
         if not source.is_writable or source.has_repeated_items():
             raise GraphError(f"{what} is written, but this {type(value).__name__} is read-only; pass a writable array")

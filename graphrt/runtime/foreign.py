@@ -10,8 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from graphrt import values
+from graphrt import dtypes, values
 from graphrt.errors import DeviceError, GraphError
+from graphrt.ir.memory import Buffer
 
 _DLPACK_CUDA = (2, 13)  # Device memory, and managed memory.
 _DLPACK_KINDS = {0: "i", 1: "u", 2: "f", 5: "c", 6: "b"}
@@ -42,7 +43,8 @@ def array_at(address: int, shape: Sequence[int], dtype: np.dtype, owner: object,
     """A NumPy array over memory that `owner` keeps alive."""
     data = (address or 256, False)  # An empty array may have no address, and NumPy wants one.
     interface = {"version": 3, "data": data, "shape": tuple(shape), "typestr": dtype.str, "strides": strides}
-    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=owner))
+    array = np.asarray(SimpleNamespace(__array_interface__=interface, owner=owner))
+    return array.view(dtype) if dtype.names else array
 
 
 class Foreign:
@@ -67,10 +69,10 @@ class Foreign:
         self.address: int = layout.__array_interface__["data"][0]
         self.library = _library_of(value)
 
-    def is_usable_as(self, dtype: np.dtype, gpu: int | None) -> bool:
+    def is_usable_as(self, buffer: Buffer, gpu: int | None) -> bool:
         """True if kernels on that device can use it where it is."""
-        flags = self._layout.flags
-        return self.gpu == gpu and self.dtype == dtype and flags.c_contiguous and flags.aligned
+        is_aligned = self.address % max(buffer.alignment, dtypes.alignment(buffer.dtype)) == 0
+        return self.gpu == gpu and self.dtype == buffer.dtype and self._layout.flags.c_contiguous and is_aligned
 
     def span(self) -> tuple[int, int]:
         """The addresses of its first byte, and of the one after its last."""
@@ -152,7 +154,10 @@ def _from_interface(value: Any, interface: dict[str, Any], default_gpu: int | No
     if interface.get("mask") is not None:
         raise ValueError("its mask would be lost")
     (address, is_read_only), strides = interface["data"], interface.get("strides")
-    layout = array_at(address, interface["shape"], np.dtype(interface["typestr"]), value, strides and tuple(strides))
+    dtype = np.dtype(interface["typestr"])
+    if dtype.kind == "V" and "descr" in interface:
+        dtype = np.lib.format.descr_to_dtype(interface["descr"])
+    layout = array_at(address, interface["shape"], dtype, value, strides and tuple(strides))
     gpu = default_gpu or 0
     if layout.size:
         with open_device(gpu):
@@ -199,21 +204,22 @@ def current_stream(library: str, gpu: int) -> Any:
     return import_cupy().cuda.get_current_stream(gpu)
 
 
-def import_cupy() -> Any:
+def import_cupy(reason: str = "arrays on the GPU are returned as CuPy's, unless you use exe.read") -> Any:
     try:
         import cupy
     except ImportError:
-        raise DeviceError(
-            "arrays on the GPU are returned as CuPy's; install graphrt's cu13 or cu12 extra, or use exe.read"
-        ) from None
+        raise DeviceError(f"{reason}; install graphrt's cu13 or cu12 extra") from None
     return cupy
 
 
-def cupy_view(address: int, shape: tuple[int, ...], dtype: np.dtype, owner: object, gpu: int) -> Any:
+def cupy_view(
+    address: int, shape: tuple[int, ...], dtype: np.dtype, owner: object, gpu: int, strides: Any = None
+) -> Any:
     cupy = import_cupy()
-    memory = cupy.cuda.UnownedMemory(address, int(np.prod(shape)) * dtype.itemsize, owner, gpu)
+    start, end = np.lib.array_utils.byte_bounds(array_at(address, shape, dtype, None, strides))
+    memory = cupy.cuda.UnownedMemory(start, end - start, owner, gpu)
     with cupy.cuda.Device(gpu):
-        return cupy.ndarray(shape, dtype, cupy.cuda.MemoryPointer(memory, 0))
+        return cupy.ndarray(shape, dtype, cupy.cuda.MemoryPointer(memory, (address or start) - start), strides)
 
 
 class Returner:
@@ -230,6 +236,8 @@ class Returner:
             "cupy": lambda: self._empty_cupy(shape, dtype),
             "torch": lambda: self._empty_torch(shape, dtype),
         }
+        if dtype.names and self.library == "torch":
+            raise GraphError(f"{what} holds structs, which PyTorch cannot; output its fields, or use bind and read")
         try:
             return makers[self.library]()
         except (MemoryError, ValueError, RuntimeError) as error:

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from graphrt.backends.base import Backend, Call, Memory
+from graphrt.backends.base import Backend, Call, HostCall, Memory
 from graphrt.backends.status import create_status
 from graphrt.errors import DeviceError
 from graphrt.ir.diagnostics import Failure
-from graphrt.ir.kernel import Scratch, Shared, Word
+from graphrt.ir.kernel import Callback, Kernel, Scratch, Shared, Word
 from graphrt.ir.memory import Buffer, Kind
-from graphrt.ir.node import walk_nodes
+from graphrt.ir.node import Node, walk_nodes
 from graphrt.ir.sizes import Sizes
 from graphrt.passes.arena import Lifetimes, side_by_side
 from graphrt.runtime.signature import Signature, nbytes_of
@@ -52,8 +52,10 @@ class Planner:
         self._backend, self._program = backend, signature.program
         program = signature.program
         target = replace(backend.target, program_can_fail=bool(program.failures))
-        self._kernels = {node: node.kernels(target) for node in walk_nodes([*program.setup, *program.body])}
-        self.launchable_nodes = sum(len(self._kernels[node]) for node in walk_nodes(program.body))
+        work = {node: node.kernels(target) for node in walk_nodes([*program.setup, *program.body])}
+        self._kernels = {node: [x for x in some if isinstance(x, Kernel)] for node, some in work.items()}
+        self._callbacks = [(node, x) for node, some in work.items() for x in some if isinstance(x, Callback)]
+        self.launchable_nodes = sum(len(work[node]) for node in walk_nodes(program.body))
         self.instantiations = 0
         backend.load((kernel for kernels in self._kernels.values() for kernel in kernels), len(signature.default_frame))
         create_status(backend, len(program.failures))
@@ -93,7 +95,8 @@ class Planner:
 
     def _place_constants(self, constants: list[Buffer]) -> object:
         arrays = {buffer: np.asarray(buffer.value) for buffer in constants}
-        if not self._backend.target.is_cuda:
+        is_aligned = all(array.ctypes.data % buffer.alignment == 0 for buffer, array in arrays.items())
+        if is_aligned and not self._backend.target.is_cuda:
             self._words.update({buffer: array.ctypes.data for buffer, array in arrays.items()})
             return arrays
         layout = side_by_side({buffer: array.nbytes for buffer, array in arrays.items()})
@@ -128,13 +131,17 @@ class Planner:
             *((plan.arena.address, x) for x in layouts),
         ):
             words.update({owner: start + offset for owner, offset in layout.offsets.items()})
-        calls = {
+        calls: dict[Node, list[Call | HostCall]] = {
             node: [
-                Call(kernel.symbol, [_resolve(word, words) for word in launch.words], launch.grid, launch.block)
+                Call(kernel.symbol, [_resolve(word, words) for word in launch.words], *launch[1:], kernel.owner)
                 for kernel, launch in zip(self._kernels[node], some, strict=True)
+                if 0 not in launch.grid
             ]
             for node, some in launches.items()
         }
+        for node, callback in self._callbacks:
+            references, position = [words[buffer] for buffer in callback.buffers], words.get(callback.failure, 0)
+            calls[node].append(HostCall(callback.prepare(sizes), references, callback.origin, callback.epoch, position))
         plan.instance = backend.instantiate(program.body, calls)
         self.instantiations += 1
         backend.upload(first_counter, np.zeros(counters.nbytes, np.uint8))

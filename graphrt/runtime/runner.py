@@ -133,7 +133,7 @@ class Runner:
             raise self.signature.unknown(name, "write", [*program.states, *program.inputs])
         bound = self._find(name, "write", program.inputs) if name in program.states else self._bound_input(name)
         source = describe(value, bound.what, backend.ordinal)
-        is_direct = source.is_usable_as(bound.buffer.dtype, backend.ordinal) and source.shape == bound.shape
+        is_direct = source.is_usable_as(bound.buffer, backend.ordinal) and source.shape == bound.shape
         items = None if is_direct else _fitted(host_items(source, bound.buffer), bound)
         if bound.buffer.kind is Kind.INPUT and bound.copy is None:
             # The caller's array is not ours to change, and on the other device it would not be changed.
@@ -160,7 +160,8 @@ class Runner:
 
     def abandon(self) -> None:
         """For when the executable is garbage. Launches whose results the caller can still see may finish."""
-        self.close(finishes_work=(self._writes_in_place or bool(self._lent)) and not self.backend.is_closing)
+        is_seen = self._writes_in_place or bool(self._lent)
+        self.close(finishes_work=is_seen and not self.backend.is_closing)
 
     def close(self, *, finishes_work: bool) -> None:
         try:
@@ -215,7 +216,7 @@ class Runner:
         """Copy an array that cannot be used where it is: for a call, to memory that its plan keeps."""
         source, backend = bound.source, self.backend
         assert source is not None
-        if source.is_usable_as(bound.buffer.dtype, backend.ordinal) and not isinstance(source.value, list):
+        if source.is_usable_as(bound.buffer, backend.ordinal) and not isinstance(source.value, list):
             backend.follow(source.stream)
             return
         items = None if bound.buffer.kind is Kind.OUTPUT else host_items(source, bound.buffer)
@@ -304,7 +305,12 @@ class Runner:
         if recorded is not None:
             clear_status(self.backend, self._launches)
             sizes = next((sizes for first, sizes in reversed(self._sizes_from) if first <= recorded.launch_index), {})
-            raise self._program.failures[recorded.position - 1].error(sizes, recorded.reported, recorded.launch_index)
+            failure, raised = self._program.failures[recorded.position - 1], self.backend.raised
+            self.backend.raised = None
+            if raised is not None and not failure.message:
+                raised.launch_index = recorded.launch_index
+                raise raised
+            raise failure.error(sizes, recorded.reported, recorded.launch_index)
 
 
 def _fitted(items: np.ndarray, bound: Bound) -> np.ndarray:

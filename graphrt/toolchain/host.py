@@ -1,5 +1,6 @@
 """The host compiler: `CXX` if it is set, else the clang in the ziglang wheel."""
 
+import ctypes
 import functools
 import importlib.util
 import os
@@ -8,13 +9,14 @@ import shlex
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from graphrt.errors import CompileError
 from graphrt.toolchain import cache
-from graphrt.toolchain.sources import headers_digest, kernels_dir
+from graphrt.toolchain.sources import headers_digest, include_dirs
 
+# Kernels use no standard header and link no library, so that one compiles in a tenth of the time.
 _FLAGS = (
     "-std=c++17",
     "-O3",
@@ -32,8 +34,6 @@ _FLAGS = (
     "-ffp-contract=off",  # A fused multiply-add would make fusion show in the result.
     "-fno-math-errno",
     "-fno-trapping-math",
-    "-shared",
-    "-nostdlib",  # No standard headers or libraries: a kernel compiles in a tenth of the time.
 )
 
 
@@ -55,38 +55,63 @@ def command() -> list[str]:
 
 def compile_library(source: str, flags: Sequence[str] = ()) -> cache.Entry:
     """A shared library of `source`, which may include from `kernels/`."""
+    return fetch([source, *flags], lambda: build(source, flags))
+
+
+def fetch(ingredients: Sequence[str], make: Callable[[], bytes]) -> cache.Entry:
+    """The library that this compiler makes of `ingredients` on this processor."""
     compiler = command()
     program = os.stat(compiler[0])
-    ingredients = [source, headers_digest(), *compiler, f"{program.st_size} {program.st_mtime_ns}", _processor()]
-    arguments = [*compiler, *_FLAGS, *flags, f"-I{kernels_dir()}"]
-    return cache.fetch("cpu", ".so", [*ingredients, *_FLAGS, *flags], lambda: _run(arguments, source))
+    toolchain = [headers_digest(), *compiler, f"{program.st_size} {program.st_mtime_ns}", _processor(), *_FLAGS]
+    return cache.fetch("cpu", ".so", [*toolchain, *ingredients], make)
 
 
-def _run(arguments: list[str], source: str) -> bytes:
+def build(
+    source: str, flags: Sequence[str], files: Mapping[str, str] = {}, rewrite: Callable[[str], str] | None = None
+) -> bytes:
+    """`files` lie beside the source. With `rewrite`, the source is preprocessed and passed through that first."""
+    arguments = [*command(), *_FLAGS, *flags, *(f"-I{folder}" for folder in include_dirs())]
     try:
         with tempfile.TemporaryDirectory(prefix="graphrt-build-") as folder:
-            Path(folder, "unit.cpp").write_text(source, encoding="utf-8")
-            # Left alone, zig keeps a second copy of everything in the home folder, and fails if it is read-only.
-            environment = {**os.environ, "ZIG_GLOBAL_CACHE_DIR": folder, "ZIG_LOCAL_CACHE_DIR": folder}
-            result = subprocess.run(
-                [*arguments, "unit.cpp", "-o", "unit.so"],
-                cwd=folder,
-                env=environment,
-                capture_output=True,
-                text=True,
-                errors="replace",
-            )
-            if result.returncode != 0:
-                raise CompileError(
-                    f"the host compiler {arguments[0]} failed with status {result.returncode}; "
-                    f"set CXX to another (g++ or clang++) if the fault is its own:\n{result.stderr[:4000]}"
-                )
+            unit = Path(folder, "unit.cpp")
+            for name, text in {**files, unit.name: source}.items():
+                Path(folder, name).write_text(text, encoding="utf-8")
+            if rewrite is not None:
+                unit.write_text(rewrite(_run([*arguments, "-E", unit.name], folder)), encoding="utf-8")
+            _run([*arguments, "-shared", "-nostdlib", unit.name, "-o", "unit.so"], folder)
             return Path(folder, "unit.so").read_bytes()
     except OSError as error:
         raise CompileError(
             f"could not build with the host compiler {arguments[0]} ({error}); "
             "check that CXX names a C++ compiler and that TMPDIR is writable"
         ) from error
+
+
+def _run(arguments: list[str], folder: str) -> str:
+    # Left alone, zig keeps a second copy of everything in the home folder, and fails if it is read-only.
+    environment = {**os.environ, "ZIG_GLOBAL_CACHE_DIR": folder, "ZIG_LOCAL_CACHE_DIR": folder}
+    result = subprocess.run(
+        arguments, cwd=folder, env=environment, capture_output=True, encoding="utf-8", errors="replace"
+    )
+    if result.returncode != 0:
+        raise CompileError(
+            f"the host compiler {arguments[0]} failed with status {result.returncode}; "
+            f"set CXX to another (g++ or clang++) if the fault is its own:\n{result.stderr[:4000]}"
+        )
+    return result.stdout
+
+
+def load_library(path: os.PathLike[str]) -> ctypes.CDLL:
+    try:
+        return ctypes.CDLL(os.fspath(path))
+    except OSError as error:
+        is_missing = "undefined symbol" in str(error)
+        fix = (
+            "define it in the kernel's source"
+            if is_missing
+            else "set GRAPHRT_CACHE_DIR to a folder that allows execution"
+        )
+        raise CompileError(f"cannot load compiled kernels ({error}); {fix}") from None
 
 
 @functools.cache

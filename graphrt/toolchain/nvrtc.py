@@ -1,20 +1,34 @@
 """NVRTC, which needs no driver and no GPU."""
 
+from __future__ import annotations
+
+import dataclasses
 import functools
 import hashlib
-from typing import Any
+import importlib.util
+import json
+import os
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 from graphrt.errors import CompileError
 from graphrt.toolchain import cache
-from graphrt.toolchain.sources import headers_digest, kernels_dir
+from graphrt.toolchain.sources import headers_digest, include_dirs
+from graphrt.toolchain.units import Unit
 
 INSTALL_HINT = "install graphrt's cu13 extra (cu12 for a CUDA 12 driver)"
 
-_OPTIONS = (
-    "--std=c++17",
+_OWN_OPTIONS = (
     "--fmad=false",  # A fused multiply-add would make fusion show in the result.
     "--diag-suppress=177,550",  # Generated code has unused variables.
 )
+
+
+class Output(NamedTuple):
+    cubin: bytes
+    ptx: str
+    log: str
+    symbol: str  # Of the kernel that was asked for by name.
 
 
 @functools.cache
@@ -33,41 +47,67 @@ def version() -> tuple[int, int]:
     return major, minor
 
 
-def compile_cubin(source: str, architecture: str) -> cache.Entry:
-    """A cubin of `source` for `architecture`, such as "sm_90".
+def compile_cubin(source: str | Unit, architecture: str) -> cache.Entry:
+    """A cubin for `architecture`, such as "sm_90", of our own source or of a user's unit.
 
-    Its source is kept beside it, named by the cubin's SHA-256, for debuggers and other tools that meet the binary.
+    What it was made from is kept beside it, named by the cubin's SHA-256, for tools that meet the binary.
     """
-    options = [*_OPTIONS, f"--gpu-architecture={architecture}"]
+    unit = _as_unit(source)
 
     def build() -> bytes:
-        cubin, _ = run(source, options)
-        cache.store("cuda", hashlib.sha256(cubin).hexdigest() + ".cu", source.encode())
+        cubin = run(unit, architecture).cubin
+        cache.store("cuda", hashlib.sha256(cubin).hexdigest() + ".json", json.dumps(dataclasses.asdict(unit)).encode())
         return cubin
 
-    return cache.fetch("cuda", ".cubin", [source, headers_digest(), str(version()), *options], build)
+    return cache.fetch("cuda", ".cubin", [repr(unit), headers_digest(), str(version()), architecture], build)
 
 
-def resource_report(source: str, architecture: str) -> str:
+def resource_report(source: str | Unit, architecture: str) -> str:
     """What the compiler says of each kernel's registers, spills and shared memory."""
-    return run(source, [*_OPTIONS, f"--gpu-architecture={architecture}", "--ptxas-options=-v"])[1]
+    return run(_as_unit(source), architecture, ["--ptxas-options=-v"]).log
 
 
-def run(source: str, options: list[str]) -> tuple[bytes, str]:
-    """The cubin and the compiler's log."""
-    nvrtc = _library()
-    encoded = [option.encode() for option in (*options, f"-I{kernels_dir()}")]
-    _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"unit.cu", 0, [], [])
+def run(unit: Unit, architecture: str, more_options: Sequence[str] = (), kernel: str | None = None) -> Output:
+    nvrtc, files = _library(), unit.files
+    standard = [] if any(option.startswith("--std") for option in unit.options) else ["--std=c++17"]
+    folders = [*include_dirs(), *(() if unit.options == _OWN_OPTIONS else _installed_headers())]
+    options = [*standard, *unit.options, *more_options, f"--gpu-architecture={architecture}"]
+    encoded = [os.fsencode(option) for option in (*options, *(f"-I{folder}" for folder in folders))]
+    texts, names = ([text.encode() for text in some] for some in (files.values(), files))
+    _, program = nvrtc.nvrtcCreateProgram(unit.text.encode(), b"unit.cu", len(files), texts, names)
+
+    def result(size_of: Callable[..., Any], copy: Callable[..., Any]) -> bytes:
+        buffer = bytearray(size_of(program)[1])
+        copy(program, buffer)
+        return bytes(buffer)
+
     try:
+        if kernel is not None:
+            nvrtc.nvrtcAddNameExpression(program, kernel.encode())
         (status,) = nvrtc.nvrtcCompileProgram(program, len(encoded), encoded)
-        log = bytearray(nvrtc.nvrtcGetProgramLogSize(program)[1])
-        nvrtc.nvrtcGetProgramLog(program, log)
-        text = log.rstrip(b"\0").decode(errors="replace")
+        log = result(nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog).rstrip(b"\0").decode(errors="replace")
         if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
             major, minor = version()
-            raise CompileError(f"NVRTC {major}.{minor} failed with {status.name}:\n{text[:4000]}")
-        cubin = bytearray(nvrtc.nvrtcGetCUBINSize(program)[1])
-        nvrtc.nvrtcGetCUBIN(program, cubin)
-        return bytes(cubin), text
+            raise CompileError(f"NVRTC {major}.{minor} failed with {status.name}:\n{log[:4000]}")
+        symbol = nvrtc.nvrtcGetLoweredName(program, kernel.encode())[1].decode() if kernel else ""
+        ptx = result(nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX).decode(errors="replace")
+        return Output(result(nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN), ptx, log, symbol)
     finally:
         nvrtc.nvrtcDestroyProgram(program)
+
+
+def _as_unit(source: str | Unit) -> Unit:
+    return Unit(source, options=_OWN_OPTIONS) if isinstance(source, str) else source
+
+
+@functools.cache
+def _installed_headers() -> list[str]:
+    """The toolkit's and CuPy's, where they are installed, since a RawKernel may include either."""
+    folders: list[str | None] = []
+    if importlib.util.find_spec("cuda.pathfinder"):
+        from cuda.pathfinder import find_nvidia_header_directory
+
+        folders += map(find_nvidia_header_directory, ["cudart", "cccl"])
+    if (cupy := importlib.util.find_spec("cupy")) and cupy.origin:
+        folders.append(os.path.join(os.path.dirname(cupy.origin), "_core", "include"))
+    return [folder for folder in folders if folder]

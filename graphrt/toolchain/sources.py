@@ -12,6 +12,10 @@ def kernels_dir() -> Path:
     return Path(str(resources.files("graphrt") / "kernels")).resolve()
 
 
+def include_dirs() -> list[Path]:
+    return [kernels_dir(), kernels_dir() / "include"]
+
+
 @functools.cache
 def headers_digest() -> str:
     """A hash of every shipped source, so that an upgrade or an edit never meets a stale cache entry."""

@@ -17,6 +17,12 @@ using u64 = unsigned long long;
 enum class Bool : u8 {};
 enum class Half : u16 {};
 
+// An item of a structured dtype, which is only ever moved.
+template <int kBytes, class Word>
+struct Record {
+  Word words[kBytes / sizeof(Word)];
+};
+
 template <class A, class B>
 constexpr bool kIsSame = false;
 template <class A>

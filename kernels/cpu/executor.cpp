@@ -12,6 +12,7 @@ enum class Opcode : u64 {
   kLoopIfNonzero,  // Go back to `target` unless the signal at `operand` is zero.
   kSwitch,         // Skip as many instructions as the signal at `operand` says, and at most `target`.
   kEnd,
+  kYield,  // Return to Python, which has work of its own here.
 };
 
 struct Instruction {
@@ -29,6 +30,7 @@ struct Machine {
   i64 threads;
   i64 counter;        // Where to resume.
   i64 launches_left;  // Counting the one in progress.
+  bool has_yielded;
 };
 
 // How long Python may go without a chance to see Ctrl-C or close().
@@ -77,6 +79,10 @@ bool run_launch(Machine& machine, Slice& slice) {
       case Opcode::kSwitch:
         next += lesser<i64>(signal(), instruction.target);
         break;
+      case Opcode::kYield:
+        machine.counter = next - machine.program;
+        machine.has_yielded = true;
+        return false;
       case Opcode::kEnd:
         machine.counter = 0;
         return true;
@@ -86,6 +92,7 @@ bool run_launch(Machine& machine, Slice& slice) {
 
 bool resume(Machine& machine) {
   thread_count = int(machine.threads);
+  machine.has_yielded = false;
   for (Slice slice; machine.launches_left > 0;) {
     // A loop's body never starts at 0, so that is always the start of a launch.
     if (machine.counter == 0 && !begin_launch(machine.status)) {

@@ -4,9 +4,7 @@
 // a block's threads on one host thread; all state is thread_local, so several host threads may each run a
 // block. Nothing here needs a standard header or the C++ library.
 //
-// Two declarations cannot be handled by a macro, and must be rewritten in the text:
-//   extern __shared__ T name[];      becomes  GRAPHRT_DYNAMIC_SHARED(name, T);
-//   __shared__ alignas(N) T name;    becomes  alignas(N) __shared__ T name;
+// `extern __shared__` and `__shared__ alignas` are beyond a macro, so toolchain/simt.py rewrites them.
 #pragma once
 
 #include "libm.h"

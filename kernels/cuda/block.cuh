@@ -3,38 +3,18 @@
 #pragma once
 
 #include "cuda/prelude.cuh"
+#include "include/graphrt/tile.cuh"
 
 namespace graphrt {
 
-template <class T>
-GRAPHRT_INLINE T shuffle_xor(T value, int mask) {
-  u32 words[(sizeof(T) + 3) / 4] = {};
-  memcpy(words, &value, sizeof(T));
-#pragma unroll
-  for (u32& word : words) word = __shfl_xor_sync(kFullWarp, word, mask);
-  memcpy(&value, words, sizeof(T));
-  return value;
-}
+using tile::load_pack, tile::Pack, tile::store_pack;
 
-// Merges the states of each group of `count` threads that are `step` apart, both powers of two, in a fixed
-// tree. The group's first thread gets the result.
-template <class Reducer>
-GRAPHRT_INLINE typename Reducer::State merge_group(typename Reducer::State state, int count, int step = 1) {
-  const int span = count * step;
-  for (int mask = step; mask < lesser(span, kWarpSize); mask *= 2)
-    state = Reducer::merge(state, shuffle_xor(state, mask));
-  if (count == 1 || span <= kWarpSize) return state;
-
-  __shared__ typename Reducer::State states[kBlockThreads];
-  states[threadIdx.x] = state;
-  __syncthreads();  // Every warp's state is stored before any is read.
-  if (int(threadIdx.x & (span - 1)) < step) {
-    const int stride = greater_of(step, kWarpSize);
-    for (int other = stride; other < span; other += stride)
-      state = Reducer::merge(state, states[threadIdx.x + other]);
-  }
-  __syncthreads();  // They are read before another call overwrites them.
-  return state;
+// Merges the states of each group of `count` threads that are `step` apart. The group's first thread gets the
+// result.
+template <class Reducer, class State = typename Reducer::State>
+GRAPHRT_INLINE State merge_group(State state, int count, int step = 1) {
+  return tile::reduce_groups<kBlockThreads>(
+      state, [](State a, State b) { return Reducer::merge(a, b); }, count, step);
 }
 
 // True in the last of `blocks` blocks to call it with this ticket, which then sees all that the others wrote

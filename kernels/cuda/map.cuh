@@ -7,37 +7,6 @@
 
 namespace graphrt {
 
-template <class T, int kCount>
-struct alignas(sizeof(T) * kCount) Pack {
-  T items[kCount];
-};
-
-// A caller's array or a slice may start anywhere, so each operand decides for itself whether it moves as one
-// vector.
-template <int kCount, class T>
-GRAPHRT_INLINE bool is_vector(const T* first, i64 stride) {
-  return kCount > 1 && stride == 1 && reinterpret_cast<u64>(first) % sizeof(Pack<T, kCount>) == 0;
-}
-
-template <int kCount, class T>
-GRAPHRT_INLINE Pack<T, kCount> load_pack(const T* first, i64 stride) {
-  if (is_vector<kCount>(first, stride)) return *reinterpret_cast<const Pack<T, kCount>*>(first);
-  Pack<T, kCount> pack;
-#pragma unroll
-  for (int i = 0; i < kCount; ++i) pack.items[i] = first[i * stride];
-  return pack;
-}
-
-template <int kCount, class T>
-GRAPHRT_INLINE void store_pack(T* first, i64 stride, Pack<T, kCount> pack) {
-  if (is_vector<kCount>(first, stride)) {
-    *reinterpret_cast<Pack<T, kCount>*>(first) = pack;
-    return;
-  }
-#pragma unroll
-  for (int i = 0; i < kCount; ++i) first[i * stride] = pack.items[i];
-}
-
 template <int kAxis, class Body>
 GRAPHRT_INLINE i64 steps_along(const Body& body) {
   return kAxis == Body::kRank - 1 ? ceil_div(body.extent(kAxis), Body::kWidth) : body.extent(kAxis);

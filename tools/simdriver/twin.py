@@ -5,14 +5,14 @@ The driver calls `load` in the process that it was loaded into, so no module wai
 
 import functools
 import hashlib
+import json
 import os
-import re
 import tempfile
 from pathlib import Path
 
 from graphrt.errors import CompileError
-from graphrt.toolchain import cache, host
-from graphrt.toolchain.sources import kernels_dir
+from graphrt.toolchain import cache, host, simt
+from graphrt.toolchain.units import Header, Unit
 from tools.simdriver import cubin
 from tools.simdriver.build import SOURCES, is_zig
 
@@ -21,13 +21,6 @@ _SUCCESS, _INVALID_IMAGE, _NO_BINARY_FOR_GPU, _FILE_NOT_FOUND = 0, 200, 209, 301
 
 # zig turns on every check for undefined behaviour at -O0, and much of it is defined on a GPU.
 _CHECKS = ("-fno-sanitize=undefined", "-fsanitize=alignment,bounds", "-fno-sanitize-recover=all")
-
-_INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*["<]([^">]+)[">].*$', re.MULTILINE)
-_ALIGNMENT = r"(?:alignas|__align__)\s*\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\)"
-_DYNAMIC_SHARED = re.compile(
-    rf"(?:{_ALIGNMENT} *)?extern +(?:{_ALIGNMENT} *)?__shared__ +(?:{_ALIGNMENT} *)?([^;\n]*?)(\w+) *\[ *\]"
-)
-_ALIGNED_SHARED = re.compile(rf"((?:static +)?__shared__) +({_ALIGNMENT})")
 
 
 def load(address: int) -> tuple[int, bytes]:
@@ -41,7 +34,7 @@ def load(address: int) -> tuple[int, bytes]:
     if source is None:
         return _FILE_NOT_FOUND, b"the cubin's source is not in the kernel cache; compile it with compile_cubin"
     try:
-        return _SUCCESS, bytes(host.compile_library(_twin_source(source, image), _flags()).path)
+        return _SUCCESS, bytes(simt.compile_unit(_twin(source, image), _flags()).path)
     except CompileError as error:
         return _INVALID_IMAGE, f"{source} does not compile through the SIMT header: {error}".encode()
 
@@ -53,7 +46,7 @@ def _flags() -> list[str]:
 
 
 def _find_source(image: bytes) -> Path | None:
-    name = f"cuda/{hashlib.sha256(image).hexdigest()}.cu"
+    name = f"cuda/{hashlib.sha256(image).hexdigest()}.json"
     if os.path.isfile(cached := cache.cache_dir() / name):
         return cached
     # What is found is run, and other users can write to the temporary folder.
@@ -62,20 +55,19 @@ def _find_source(image: bytes) -> Path | None:
     return next((path for path in found if path.parents[1].lstat().st_uid == os.getuid()), None)
 
 
-def _twin_source(source: Path, image: bytes) -> str:
+def _twin(source: Path, image: bytes) -> Unit:
+    stored = json.loads(source.read_bytes())
+    unit = Unit(stored["text"], tuple(Header(**header) for header in stored["headers"]), tuple(stored["options"]))
     # A mangled name cannot be written in C++, so such kernels are left out of the table.
     kernels = [kernel for kernel in cubin.kernels(image) if not kernel.name.startswith("_Z")]
     lines = [
-        _prelude(),
-        f'#line 1 "{source.name}"',
-        _adapt(source.read_text(encoding="utf-8"), kernels_dir()),
         '#line 1 "kernel table"',
         "static const simdriver::KernelImage simdriver_kernels[] = {",
         *map(_table_row, kernels),
         "{}};",
         "SIMDRIVER_EXPORT simdriver::ModuleImage simdriver_module = {simdriver_kernels, &simdriver::services};",
     ]
-    return "\n".join(lines)
+    return unit.between(f'{_prelude()}\n#line 1 "unit.cu"', "\n".join(lines))
 
 
 def _table_row(kernel: cubin.Kernel) -> str:
@@ -89,28 +81,3 @@ def _prelude() -> str:
     """Pasted rather than included, because the cache's key covers only the headers in kernels/."""
     text = "".join((SOURCES / name).read_text() for name in ("image.h", "twin.h"))
     return text.replace("#pragma once", "").replace('#include "image.h"', "")
-
-
-def _adapt(text: str, folder: Path, including: tuple[Path, ...] = ()) -> str:
-    """`text` with the rewrites that simt.h asks for. A header that needs them is pasted in."""
-
-    def include(match: re.Match[str]) -> str:
-        candidates = ((root / match[1]).resolve() for root in (folder, kernels_dir()))
-        header = next((path for path in candidates if path.is_file()), None)
-        if header is None:
-            return match[0]
-        if header in including:
-            return ""
-        content = _adapt(original := header.read_text(encoding="utf-8"), header.parent, (*including, header))
-        if _INCLUDE.sub("", content) == _INCLUDE.sub("", original):
-            return f'#include "{header}"'
-        content = f'#line 1 "{header}"\n{content}\n'
-        if "#pragma once" in content:
-            guard = "SIMDRIVER_" + re.sub(r"\W", "_", str(header))
-            content = f"#ifndef {guard}\n#define {guard}\n{content.replace('#pragma once', '')}#endif\n"
-        next_line = text.count("\n", 0, match.end()) + 2
-        return f'{content}#line {next_line} "{including[-1] if including else "unit.cu"}"'
-
-    text = _DYNAMIC_SHARED.sub(r"GRAPHRT_DYNAMIC_SHARED(\2, \1)", text)
-    text = _ALIGNED_SHARED.sub(r"\2 \1", text)
-    return _INCLUDE.sub(include, text)

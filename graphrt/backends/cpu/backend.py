@@ -13,12 +13,13 @@ from typing import Any
 import numpy as np
 
 from graphrt.backends.base import Backend, Calls, available_cores, closed_error, in_parallel, translation_units
-from graphrt.backends.cpu.executor import FlatProgram, Machine, executor, load_library
+from graphrt.backends.cpu.executor import FlatProgram, Machine, executor
 from graphrt.backends.status import clear_status
-from graphrt.errors import DeviceError, GraphError
+from graphrt.errors import DeviceError, GraphError, RunError
 from graphrt.ir.kernel import Kernel, Target
 from graphrt.ir.node import Region
-from graphrt.toolchain import host
+from graphrt.toolchain import cache, host, simt
+from graphrt.toolchain.units import Unit
 
 _ALIGNMENT = 256
 _ONE_LAUNCH = ctypes.c_int64(1)
@@ -29,6 +30,10 @@ def thread_count() -> int:
     if text and not (text.isdecimal() and int(text) > 0):
         raise GraphError(f"GRAPHRT_NUM_THREADS is {text!r}; set it to a whole number of at least 1, or unset it")
     return min(int(text or available_cores()), 256)
+
+
+def _compile(source: str | Unit) -> cache.Entry:
+    return host.compile_library(source) if isinstance(source, str) else simt.compile_unit(source)
 
 
 class HostMemory:
@@ -56,17 +61,17 @@ class CpuBackend(Backend):
         self._machine_pointer = ctypes.byref(self._machine)
         self._entry_points: dict[str, int] = {}
         self._libraries: list[ctypes.CDLL] = []
-        self._selected: object = None
+        self._selected: tuple[FlatProgram, object] | None = None
 
     def load(self, kernels: Iterable[Kernel], frame_words: int) -> None:
         units = translation_units(kernels, "cpu/prelude.h")
-        jobs: list[Callable[[], Any]] = [functools.partial(host.compile_library, source) for source, _ in units]
+        jobs: list[Callable[[], Any]] = [functools.partial(_compile, source) for source, _ in units]
         jobs.append(executor)
         entries = in_parallel(jobs)[:-1]
         self._replay, self._resume = executor().graphrt_replay, executor().graphrt_resume
         for entry, (_, symbols) in zip(entries, units, strict=True):
             self.compilations += entry.was_built
-            self._libraries.append(library := load_library(entry.path))
+            self._libraries.append(library := host.load_library(entry.path))
             # Not at exit, when a daemon thread may still be running its code.
             weakref.finalize(library, _ctypes.dlclose, library._handle).atexit = False
             for symbol in symbols:
@@ -106,7 +111,20 @@ class CpuBackend(Backend):
         while not is_done:
             if self.is_closing:
                 raise closed_error()
+            if self._machine.has_yielded:
+                self._call_host()
             is_done = self._resume(self._machine_pointer)
+
+    def _call_host(self) -> None:
+        assert self._selected is not None
+        call = self._selected[0].host_calls[self._machine.counter]
+        first_failure = ctypes.c_uint32.from_address(self.status.address)
+        if first_failure.value <= call.epoch:
+            return
+        try:
+            call.function([ctypes.c_uint64.from_address(x - 1).value if x & 1 else x for x in call.references], None)
+        except RunError as error:
+            first_failure.value, self.raised = min(first_failure.value, call.position), error
 
     def wait(self) -> None:
         """A launch has ended when it returns."""

@@ -10,9 +10,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from graphrt.backends.base import Calls
+from graphrt.backends.base import Call, Calls, HostCall
 from graphrt.control.conditional import Conditional
-from graphrt.errors import CompileError
 from graphrt.ir.memory import Buffer
 from graphrt.ir.node import Region, walk_nodes
 from graphrt.toolchain import host
@@ -22,7 +21,7 @@ _loaded: list[ctypes.CDLL] = []  # At most one, never unloaded: its worker threa
 
 
 class _Opcode(enum.IntEnum):
-    CALL, JUMP, JUMP_IF_ZERO, LOOP_IF_NONZERO, SWITCH, END = range(6)
+    CALL, JUMP, JUMP_IF_ZERO, LOOP_IF_NONZERO, SWITCH, END, YIELD = range(7)
 
 
 class Machine(ctypes.Structure):
@@ -32,16 +31,8 @@ class Machine(ctypes.Structure):
         ("threads", ctypes.c_int64),
         ("counter", ctypes.c_int64),
         ("launches_left", ctypes.c_int64),
+        ("has_yielded", ctypes.c_bool),
     )
-
-
-def load_library(path: os.PathLike[str]) -> ctypes.CDLL:
-    try:
-        return ctypes.CDLL(os.fspath(path))
-    except OSError as error:
-        raise CompileError(
-            f"cannot load compiled kernels ({error}); set GRAPHRT_CACHE_DIR to a folder that allows execution"
-        ) from None
 
 
 def executor() -> ctypes.CDLL:
@@ -49,7 +40,7 @@ def executor() -> ctypes.CDLL:
         path = host.compile_library('#include "cpu/executor.cpp"\n').path
         with _lock:
             if not _loaded:
-                library = load_library(path)
+                library = host.load_library(path)
                 library.graphrt_replay.restype = library.graphrt_resume.restype = ctypes.c_bool
                 library.graphrt_reset_pool()
                 os.register_at_fork(after_in_child=library.graphrt_reset_pool)
@@ -64,11 +55,15 @@ class FlatProgram:
         self._calls, self._entry_points = calls, entry_points
         nodes = list(walk_nodes(region))
         signals = [node.signal for node in nodes if isinstance(node, Conditional)]
-        self._words = np.zeros(len(signals) + sum(len(call.words) for node in nodes for call in calls[node]), np.uint64)
+        self._words = np.zeros(
+            len(signals) + sum(len(call.words) for node in nodes for call in calls[node] if isinstance(call, Call)),
+            np.uint64,
+        )
         self._start = self._words.ctypes.data
         self._signals = {signal: self._start + 8 * index for index, signal in enumerate(signals)}
         self._used = len(signals)
         self._code: list[list[int]] = []
+        self.host_calls: dict[int, HostCall] = {}  # By the instruction after the one that yields to it.
         self._add_region(region)
         self._emit(_Opcode.END)
         self._instructions = np.array(self._code, np.uint64)
@@ -78,6 +73,10 @@ class FlatProgram:
     def _add_region(self, region: Region) -> None:
         for node in region:
             for call in self._calls[node]:
+                if isinstance(call, HostCall):
+                    self._emit(_Opcode.YIELD)
+                    self.host_calls[len(self._code)] = call
+                    continue
                 words = [self._signals[word] if isinstance(word, Buffer) else word % 2**64 for word in call.words]
                 self._words[self._used : self._used + len(words)] = words
                 self._emit(_Opcode.CALL, self._start + 8 * self._used, self._entry_points[call.symbol])

@@ -42,7 +42,9 @@ class CudaBackend(Backend):
     def __init__(self, name: str, ordinal: int) -> None:
         self.name, self.ordinal = name, ordinal
         self._device = device = driver.open_device(ordinal)
-        self.target = Target("cuda", has_multiway_branches=device.driver_version >= MULTIWAY_DRIVER)
+        self.target = Target(
+            "cuda", has_multiway_branches=device.driver_version >= MULTIWAY_DRIVER, architecture=device.architecture
+        )
         cu = api()
         with device:
             self._own_stream = Owned(

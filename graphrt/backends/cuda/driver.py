@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
 import os
+import threading
 import weakref
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from graphrt.errors import DeviceError
@@ -55,6 +58,9 @@ class Device:
         major = call("cuDeviceGetAttribute", attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, handle)
         minor = call("cuDeviceGetAttribute", attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, handle)
         self.architecture = f"sm_{major}{minor}"
+        self.shared_bytes: int = call(
+            "cuDeviceGetAttribute", attributes.CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, handle
+        )
         self.context = call("cuDevicePrimaryCtxRetain", handle)
         self.process = os.getpid()
 
@@ -100,7 +106,31 @@ class Owned:
     def __init__(self, device: Device, handle: Any, destroy: str, needs: object = None) -> None:
         self.handle = handle
         self.address = int(handle)
-        weakref.finalize(self, _destroy, device, handle, getattr(api(), destroy), needs)
+        weakref.finalize(self, outside_captures, _destroy, device, handle, getattr(api(), destroy), needs)
+
+
+_capturing = threading.RLock()
+_put_off: list[list[Callable[[], object]]] = []  # One list for each capture that is open.
+
+
+@contextlib.contextmanager
+def destruction_put_off() -> Iterator[None]:
+    """Freeing waits for the device, which would spoil a capture, and garbage may be collected at any time."""
+    with _capturing:
+        _put_off.append([])
+        try:
+            yield
+        finally:
+            for action in _put_off.pop():
+                outside_captures(action)
+
+
+def outside_captures(function: Callable[..., object], *arguments: Any) -> None:
+    """Call it now, or when the open capture ends."""
+    if waiting := _put_off[-1:]:
+        waiting[0].append(functools.partial(function, *arguments))
+    else:
+        function(*arguments)
 
 
 def _destroy(device: Device, handle: Any, destroy: Any, needs: object) -> None:

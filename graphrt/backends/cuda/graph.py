@@ -7,9 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from graphrt.backends.base import Call, Calls
+from graphrt.backends.base import Call, Calls, HostCall
+from graphrt.backends.cuda.capture import capture
 from graphrt.backends.cuda.driver import Device, Owned, api, call
 from graphrt.control.conditional import Conditional
+from graphrt.errors import GraphError
 from graphrt.ir.edges import Order
 from graphrt.ir.memory import Buffer
 from graphrt.ir.node import Region
@@ -31,7 +33,8 @@ class CudaGraph:
         self._device, self._functions, self._calls, self._idle = device, functions, calls, idle
         self._handles: dict[Buffer, int] = {}
         # Updates name a node of the source graph, so that is kept too.
-        self._graph = Owned(device, call("cuGraphCreate", 0), "cuGraphDestroy", needs=modules)
+        self._needs: list[object] = [modules]
+        self._graph = Owned(device, call("cuGraphCreate", 0), "cuGraphDestroy", needs=self._needs)
         self._root = None if root is None else self._add_kernel(self._graph.handle, [], root)
         self._add_region(self._graph.handle, region, [] if self._root is None else [self._root])
         self.executable = Owned(
@@ -53,15 +56,38 @@ class CudaGraph:
         ends: list[list[Any]] = []  # For each node, the driver's nodes that stand for its completion.
         for node, predecessors in zip(region, Order(region).predecessors, strict=True):
             after = list({int(end): end for index in predecessors for end in ends[index]}.values())
-            for kernel in self._calls[node]:
-                after = [self._add_kernel(graph, after or start, kernel)]
+            for work in self._calls[node]:
+                if isinstance(work, Call):
+                    after = [self._add_kernel(graph, after or start, work)]
+                elif (child := self._capture(work)) is not None:
+                    earlier = after or start
+                    after = [call("cuGraphAddChildGraphNode", graph, earlier, len(earlier), child.handle)]
             if isinstance(node, Conditional):
                 after = [self._add_conditional(graph, after or start, node)]
             ends.append(after)
         if not start and not any(ends):
             self._add_kernel(graph, [], self._idle)
 
+    def _capture(self, work: HostCall) -> Owned | None:
+        child, pool = capture(self._device, work.origin, lambda: work.function(work.references, self._device.ordinal))
+        self._needs += [pool, work.function]  # The function may own arrays and kernels that the graph points to.
+        return child
+
+    def _allow_shared_memory(self, kernel: Call) -> None:
+        function, attributes = self._functions[kernel.symbol], api().CUfunction_attribute
+        most = self._device.shared_bytes - call(
+            "cuFuncGetAttribute", attributes.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, function
+        )
+        if kernel.shared_bytes > most:
+            raise GraphError(
+                f"{kernel.owner}: shared_bytes is {kernel.shared_bytes}, but {self._device.name} has room for "
+                f"{most} in this kernel's blocks; use less"
+            )
+        call("cuFuncSetAttribute", function, attributes.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, most)
+
     def _add_kernel(self, graph: Any, after: Sequence[Any], kernel: Call) -> Any:
+        if kernel.shared_bytes:
+            self._allow_shared_memory(kernel)
         parameters, _arguments = self._parameters(kernel)
         return call("cuGraphAddKernelNode", graph, after, len(after), parameters)
 
@@ -74,7 +100,9 @@ class CudaGraph:
         parameters = api().CUDA_KERNEL_NODE_PARAMS()
         parameters.func = self._functions[kernel.symbol]
         parameters.gridDimX, parameters.gridDimY, parameters.gridDimZ = kernel.grid
-        parameters.blockDimX, parameters.blockDimY, parameters.blockDimZ = kernel.block, 1, 1
+        block = (kernel.block, 1, 1) if isinstance(kernel.block, int) else kernel.block
+        parameters.blockDimX, parameters.blockDimY, parameters.blockDimZ = block
+        parameters.sharedMemBytes = kernel.shared_bytes
         parameters.kernelParams = arguments.ctypes.data
         return parameters, arguments
 

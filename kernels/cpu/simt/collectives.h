@@ -6,13 +6,22 @@
 
 namespace graphrt::simt {
 
-constexpr SourceLine caller(const char* file = __builtin_FILE(), unsigned line = __builtin_LINE()) {
-  return {file, line};
+#if __has_builtin(__builtin_COLUMN)
+#define GRAPHRT_COLUMN __builtin_COLUMN()
+#else
+#define GRAPHRT_COLUMN 0
+#endif
+
+constexpr SourceLine caller(const char* file = __builtin_FILE(), unsigned line = __builtin_LINE(),
+                            unsigned column = GRAPHRT_COLUMN) {
+  return {file, line, column};
 }
 
 // Not inlined, since an unrolled reduction has dozens of these and compile time matters.
 __noinline__ static Word take_part(Collective kind, SourceLine site, unsigned mask, unsigned source,
                                    Word value) {
+  static const char kMark[] = "grtwaits";
+  leave_mark(kMark);
   Thread& thread = *self;
   const Word result = thread.wait(thread, {kind, site, mask, source, value});
   resume(thread);
@@ -29,12 +38,19 @@ static inline unsigned ballot(unsigned mask, int predicate, SourceLine site) {
   return take_part(Collective::kVote, site, mask, 0, predicate != 0);
 }
 
+static inline void exit_thread() { take_part(Collective::kExit, {}, 0, 0, 0); }
+
 template <class T>
-static inline T shuffle(unsigned mask, T value, unsigned source, SourceLine site) {
-  static_assert(sizeof(T) <= sizeof(Word), "a shuffle moves at most 64 bits");
+static inline Word bits_of(T value) {
+  static_assert(sizeof(T) <= sizeof(Word), "a shuffle or a match takes at most 64 bits");
   Word word = 0;
   __builtin_memcpy(&word, &value, sizeof(T));
-  word = take_part(Collective::kShuffle, site, mask, source, word);
+  return word;
+}
+
+template <class T>
+static inline T shuffle(unsigned mask, T value, unsigned source, SourceLine site) {
+  const Word word = take_part(Collective::kShuffle, site, mask, source, bits_of(value));
   __builtin_memcpy(&value, &word, sizeof(T));
   return value;
 }
@@ -71,6 +87,28 @@ static inline int __any_sync(unsigned mask, int predicate, GRAPHRT_SITE) {
 
 static inline int __all_sync(unsigned mask, int predicate, GRAPHRT_SITE) {
   return graphrt::simt::ballot(mask, !predicate, site) == 0;
+}
+
+static inline unsigned __activemask(GRAPHRT_SITE) {
+  return graphrt::simt::take_part(graphrt::simt::Collective::kActiveMask, site, 0, 0, 0);
+}
+
+template <class T>
+static inline unsigned __match_any_sync(unsigned mask, T value, GRAPHRT_SITE) {
+  return graphrt::simt::take_part(graphrt::simt::Collective::kMatch, site, mask, 0,
+                                  graphrt::simt::bits_of(value));
+}
+
+template <class T>
+static inline unsigned __match_all_sync(unsigned mask, T value, int* are_equal, GRAPHRT_SITE) {
+  const unsigned equal = __match_any_sync(mask, value, site);
+  *are_equal = equal == __ballot_sync(mask, true, site);
+  return *are_equal ? mask : 0;
+}
+
+static inline int __uni_sync(unsigned mask, int predicate, GRAPHRT_SITE) {
+  int are_equal;
+  return __match_all_sync(mask, predicate != 0, &are_equal, site) != 0;
 }
 
 // `width` divides the warp into segments. A lane whose source is out of reach keeps its own value.

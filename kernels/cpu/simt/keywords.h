@@ -3,19 +3,23 @@
 
 #include "thread.h"
 
+#define GRAPHRT_SIMT
+
 #define __global__
 #define __device__
 #define __host__
 #define __constant__
 #define __grid_constant__
-#define __launch_bounds__(...)
+#define __managed__
+#define __maxnreg__(...)
+#define __launch_bounds__(...) __attribute__((graphrt_launch_bounds(__VA_ARGS__)))
 #define __forceinline__ inline __attribute__((always_inline))
 #define __noinline__ __attribute__((noinline))
 #define __align__(bytes) __attribute__((aligned(bytes)))
 // A host thread runs one block at a time, so what belongs to the host thread belongs to the block.
 #define __shared__ thread_local
 #define GRAPHRT_DYNAMIC_SHARED(name, ...) \
-  __VA_ARGS__* const name = static_cast<__VA_ARGS__*>(::graphrt::simt::self->block->dynamic_shared)
+  __VA_ARGS__* const name = static_cast<__VA_ARGS__*>(::graphrt::simt::dynamic_shared)
 
 using size_t = decltype(sizeof(0));
 using ptrdiff_t = __PTRDIFF_TYPE__;
@@ -27,13 +31,34 @@ struct dim3 {
   constexpr operator uint3() const { return {x, y, z}; }
 };
 
-static thread_local uint3 threadIdx, blockIdx;
-static thread_local dim3 blockDim, gridDim;
+// A probe is only looked at. All of its thread-local memory is then shared memory, and it keeps its marks.
+#ifdef GRAPHRT_PROBE
+#define GRAPHRT_PER_THREAD __attribute__((visibility("default")))
+#else
+#define GRAPHRT_PER_THREAD static thread_local
+#endif
+
+GRAPHRT_PER_THREAD uint3 threadIdx, blockIdx;
+GRAPHRT_PER_THREAD dim3 blockDim, gridDim;
 constexpr int warpSize = graphrt::simt::kWarpSize;
 
 namespace graphrt::simt {
 
-static thread_local Thread* self;
+GRAPHRT_PER_THREAD Thread* self;
+GRAPHRT_PER_THREAD void* dynamic_shared;
+
+// Keeps some bytes in a probe's binary if, and only if, the calling code is there.
+__forceinline__ void leave_mark([[maybe_unused]] const void* mark) {
+#ifdef GRAPHRT_PROBE
+  asm volatile("" : : "r"(mark));
+#endif
+}
+
+template <long long kThreads, long long kBlocks = 0, long long...>
+__forceinline__ void mark_launch_bounds() {
+  static const long long kMark[] = {0x646e756f62747267 /* "grtbound" */, kThreads, kBlocks};
+  leave_mark(kMark);
+}
 
 static inline void resume(Thread& thread) {
   self = &thread;
@@ -43,6 +68,7 @@ static inline void resume(Thread& thread) {
 // A ThreadBody calls this before the kernel.
 static inline void enter(Thread& thread) {
   blockIdx = thread.block->index;
+  dynamic_shared = thread.block->dynamic_shared;
   // Not assignments, which g++ routes through a temporary that stalls on store forwarding.
   __builtin_memcpy(static_cast<void*>(&blockDim), &thread.block->shape, sizeof blockDim);
   __builtin_memcpy(static_cast<void*>(&gridDim), &thread.block->grid, sizeof gridDim);

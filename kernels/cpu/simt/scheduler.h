@@ -21,12 +21,6 @@ struct SchedulerOptions {
   Word undefined_value = 0;
 };
 
-// Why a block was abandoned, and the collectives concerned; they may be one and the same.
-struct BlockFault {
-  const char* reason;
-  SourceLine site, other_site;
-};
-
 class Scheduler {
  public:
   explicit Scheduler(const SchedulerOptions& options) : options_(options) {}
@@ -56,7 +50,7 @@ class Scheduler {
   };
 
   struct Warp {
-    unsigned live, waiting;  // One bit per lane.
+    unsigned live, waiting, gathering;  // One bit per lane. Those gathering are in __activemask.
   };
 
   void prepare(const Block& block) {
@@ -71,10 +65,10 @@ class Scheduler {
         }
       }
     }
-    live_count_ = runnable_count_ = rank;
+    thread_count_ = live_count_ = runnable_count_ = rank;
     for (unsigned i = 0; i < rank; ++i) runnable_[i] = rank - 1 - i;
     for (unsigned first = 0; first < rank; first += kWarpSize) {
-      warps_[first / kWarpSize] = {rank - first >= kWarpSize ? ~0u : (1u << (rank - first)) - 1, 0};
+      warps_[first / kWarpSize] = {rank - first >= kWarpSize ? ~0u : (1u << (rank - first)) - 1, 0, 0};
     }
     barrier_count_ = stacks_used_ = spare_count_ = 0;
   }
@@ -117,6 +111,10 @@ class Scheduler {
     slot.request = &request;
     if (request.kind == Collective::kBarrier) {
       self.arrive_at_barrier(slot);
+    } else if (request.kind == Collective::kActiveMask) {
+      self.warps_[slot.rank / kWarpSize].gathering |= 1u << slot.rank % kWarpSize;
+    } else if (request.kind == Collective::kExit) {
+      self.retire(slot);
     } else {
       self.arrive_in_warp(slot);
     }
@@ -128,8 +126,27 @@ class Scheduler {
 
   // Returns to the caller of run() instead, if no thread can go on.
   Slot& next_thread() {
+    if (runnable_count_ == 0 && live_count_) release_gathered_lanes();
     if (runnable_count_ == 0) leave(live_count_ ? deadlock() : BlockFault{});
     return take_runnable();
+  }
+
+  // Once no thread can run, the lanes that stand at one __activemask are all that will come to it.
+  void release_gathered_lanes() {
+    for (unsigned warp = 0; warp * kWarpSize < thread_count_; ++warp) {
+      Slot* const lanes = &slots_[warp * kWarpSize];
+      unsigned& gathering = warps_[warp].gathering;
+      // The earliest in the source goes first, since its lanes may yet join those at a later one.
+      const SourceLine* first = nullptr;
+      unsigned members = 0;
+      for (unsigned rest = gathering; rest; rest &= rest - 1) {
+        const SourceLine& site = lanes[__builtin_ctz(rest)].request->site;
+        if (!first || site.line < first->line) first = &site, members = 0;
+        if (site == *first) members |= rest & -rest;
+      }
+      gathering &= ~members;
+      for (unsigned rest = members; rest; rest &= rest - 1) release(lanes[__builtin_ctz(rest)], members);
+    }
   }
 
   [[noreturn]] void leave(const BlockFault& fault) {
@@ -171,7 +188,7 @@ class Scheduler {
   void arrive_at_barrier(const Slot& slot) {
     if (barrier_count_) {
       const SourceLine site = slot.request->site, first = slots_[at_barrier_[0]].request->site;
-      if (site.line != first.line || site.file != first.file) {
+      if (!(site == first)) {
         leave({"threads of one block wait at different barriers", site, first});
       }
     }
@@ -214,7 +231,13 @@ class Scheduler {
     for (unsigned rest = members; rest; rest &= rest - 1) {
       Slot& lane = lanes[__builtin_ctz(rest)];
       const unsigned source = lane.request->source;
-      if (request.kind != Collective::kShuffle) {
+      if (request.kind == Collective::kMatch) {
+        unsigned equal = 0;
+        for (unsigned others = members; others; others &= others - 1) {
+          if (lanes[__builtin_ctz(others)].request->value == lane.request->value) equal |= others & -others;
+        }
+        release(lane, equal);
+      } else if (request.kind != Collective::kShuffle) {
         release(lane, ballot);
       } else {
         release(lane, members >> source & 1 ? lanes[source].request->value : options_.undefined_value);
@@ -227,7 +250,7 @@ class Scheduler {
   Fiber caller_;
   BlockFault fault_;
   Slot* running_;
-  unsigned live_count_, runnable_count_, barrier_count_, stacks_used_, spare_count_;
+  unsigned thread_count_, live_count_, runnable_count_, barrier_count_, stacks_used_, spare_count_;
   unsigned short runnable_[kMaxBlockThreads], at_barrier_[kMaxBlockThreads], spare_stacks_[kMaxBlockThreads];
   Warp warps_[kMaxBlockThreads / kWarpSize];
   Slot slots_[kMaxBlockThreads];

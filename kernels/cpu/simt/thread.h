@@ -11,12 +11,17 @@ using Word = unsigned long long;
 
 constexpr unsigned kWarpSize = 32;
 constexpr unsigned kMaxBlockThreads = 1024;
+constexpr unsigned kMaxSharedBytes = 227 << 10;  // MAX_SHARED_BYTES in limits.py
 
-enum class Collective { kBarrier, kWarpBarrier, kShuffle, kVote };
+enum class Collective { kBarrier, kWarpBarrier, kShuffle, kVote, kMatch, kActiveMask, kExit };
 
 struct SourceLine {
   const char* file;
-  unsigned line;
+  unsigned line, column;
+
+  bool operator==(SourceLine other) const {
+    return line == other.line && column == other.column && file == other.file;
+  }
 };
 
 // One thread's part in a collective.
@@ -38,9 +43,15 @@ struct Thread {
   uint3 index;
   unsigned rank;  // The position in the block, x first.
   const Block* block;
-  // Runs other threads until the collective is complete. Returns a shuffle's value, a vote's ballot, or
-  // how many threads brought a non-zero value to a barrier.
+  // Runs other threads until the collective is complete. Returns a shuffle's value, the lanes of a vote or a
+  // match, or how many threads brought a non-zero value to a barrier.
   Word (*wait)(Thread&, const Request&);
+};
+
+// Why a block was abandoned, and the collectives concerned; they may be one and the same.
+struct BlockFault {
+  const char* reason;
+  SourceLine site, other_site;
 };
 
 using ThreadBody = void (*)(Thread&);

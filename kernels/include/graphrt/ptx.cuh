@@ -26,6 +26,8 @@ __device__ __forceinline__ unsigned long long global_nanoseconds() {
   return time;
 }
 
+__device__ __forceinline__ void exit_thread() { asm volatile("exit;"); }
+
 // A pointer that was loaded from memory would otherwise get slower, generic loads.
 __device__ __forceinline__ void assume_global(const void* address) { __builtin_assume(__isGlobal(address)); }
 
@@ -39,6 +41,7 @@ namespace graphrt {
 
 inline unsigned long long global_nanoseconds() { return clock64(); }
 inline void assume_global(const void*) {}
+using simt::exit_thread;
 
 }  // namespace graphrt
 

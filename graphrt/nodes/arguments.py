@@ -1,0 +1,237 @@
+"""Checks the arguments of a user's kernel against its parameters, and says how the wrapper gets each."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from graphrt import dtypes
+from graphrt.array import Size
+from graphrt.ir import sizes
+from graphrt.ir.diagnostics import Origin
+from graphrt.ir.expressions import Literal
+from graphrt.ir.kernel import Word
+from graphrt.ir.memory import Access, Kind, View
+from graphrt.ir.sizes import Dim, Polynomial, Sizes, evaluate
+from graphrt.nodes.operation import Operand, Operation, result_type
+from graphrt.nodes.user_kernel import Compiled
+from graphrt.toolchain.signature import BY_VALUE, POINTER, Item, Parameter
+
+
+@dataclass(frozen=True)
+class Number:
+    """A number or a size, which travels in the launch itself. A null pointer is one too."""
+
+    value: bool | float | Dim
+    dtype: np.dtype
+    word_count = 1
+
+    def source(self, at: int) -> str:
+        return f"graphrt::Immediate<{at}>"
+
+    def words(self, origin: Origin, given: Sizes) -> list[Word]:
+        value = evaluate(self.value, given) if isinstance(self.value, Polynomial) else self.value
+        with np.errstate(over="ignore"):
+            return [int.from_bytes(np.array(value).astype(self.dtype).tobytes(), "little")]
+
+
+@dataclass(frozen=True)
+class InMemory:
+    view: View
+    parameter: Parameter
+
+    @property
+    def access(self) -> Access:
+        return Access(self.view, reads=True, writes=self.parameter.form != BY_VALUE and not self.parameter.is_const)
+
+    @property
+    def word_count(self) -> int:
+        return 2 + 2 * max(self.parameter.form, 0)
+
+    def source(self, at: int) -> str:
+        form, _, item = self.parameter
+        if form == BY_VALUE:
+            how = "Converted" if item.lanes == 1 and item.kind not in "Ve" else "Copied"
+            return f"graphrt::{how}<{at}, {_qualified(dtypes.storage_type(self.view.dtype))}>"
+        if form == POINTER:
+            return f"graphrt::Address<{at}>"
+        has_dense_rows = form > 0 and self.view.strides[form - 1] == item.lanes
+        return f"graphrt::{'StridedRows' if has_dense_rows else 'Strided'}<{at}, {form}>"
+
+    def words(self, origin: Origin, given: Sizes) -> list[Word]:
+        view, (form, _, item) = self.view, self.parameter
+        rank, itemsize = max(form, 0), view.dtype.itemsize
+        start, strides = evaluate(view.offset, given) * itemsize, sizes.evaluate_shape(view.strides[:rank], given)
+        if form != BY_VALUE and evaluate(view.size, given):
+            check_alignment(origin, item, start, [stride * itemsize for stride in strides])
+        shape = sizes.evaluate_shape(view.shape[:rank], given)
+        return [view.buffer, start, *shape, *(stride // item.lanes for stride in strides)]
+
+
+def _qualified(type_name: str) -> str:
+    """For outside our namespace, where the wrapper stands."""
+    return re.sub(r"\b(?!float|double)(?=[A-Za-z])", "graphrt::", type_name)
+
+
+def check_alignment(origin: Origin, item: Item, start: int, steps: Sequence[int]) -> None:
+    if start % item.alignment or any(step % (item.nbytes * item.lanes) for step in steps):
+        raise origin.error(
+            f"a view that starts at byte {start} of its array is not aligned for the kernel's {describe(item)}, "
+            f"which needs {item.alignment} bytes and whole steps; pass a .copy()"
+        )
+
+
+def describe(item: Item) -> str:
+    names = {"V": f"struct of {item.nbytes} bytes", "e": f"enum of {item.nbytes} bytes", "c": "char", "v": "void"}
+    scalar = names.get(item.kind) or ("pointer" if item.kind == "p" else str(_dtypes_for(item)[0]))
+    return scalar if item.lanes == 1 else f"{scalar} x {item.lanes}"
+
+
+def _dtypes_for(item: Item) -> list[np.dtype]:
+    kinds = {"c": "iu", "e": "iu", "p": "ui", "V": "", "v": ""}.get(item.kind, item.kind)
+    return [np.dtype(f"{kind}{item.nbytes}") for kind in kinds if item.nbytes <= 8]
+
+
+class Binder:
+    """Makes the arguments of one launch."""
+
+    def __init__(self, op: Operation, compiled: Compiled) -> None:
+        self._op, self._compiled = op, compiled
+
+    def bind(self, values: Any) -> list[Number | InMemory]:
+        op, parameters = self._op, self._compiled.signature.parameters
+        if not isinstance(values, tuple | list):
+            raise op.error(f"the arguments must be a tuple, such as (x,), not {values!r}")
+        if len(values) != len(parameters):
+            raise op.error(f"the kernel takes {len(parameters)} arguments, but got {len(values)}; pass one for each")
+        arguments = [self._argument(index, value) for index, value in enumerate(values)]
+        written = [x.view for x in arguments if isinstance(x, InMemory) and x.access.writes]
+        return [
+            InMemory(_read_once(op, x.view, written), x.parameter)
+            if isinstance(x, InMemory) and x.parameter.form == BY_VALUE
+            else x
+            for x in arguments
+        ]
+
+    def _argument(self, index: int, value: Any) -> Number | InMemory:
+        parameter = self._compiled.signature.parameters[index]
+        self._index, self._item = index, parameter.item
+        if parameter.form == POINTER and value is None:
+            return Number(0, np.dtype(np.uint64))
+        if parameter.item.kind == "p" or (parameter.item.kind in "biuf" and parameter.item.nbytes > 8):
+            raise self._error("has a type that no Array has; pass arrays one by one, or offsets into one")
+        if parameter.form != BY_VALUE:
+            return InMemory(self._array(parameter, value), parameter)
+        if parameter.item.kind == "V":
+            record = self._op.array(value)._view
+            self._check_items(record.dtype)
+            if record.size != 1:
+                raise self._error(f"is one struct, but got the shape {record.shape}; pass one item, as x[0]")
+            return InMemory(record, parameter)
+        return self._by_value(parameter, self._op.operand(value))
+
+    def _by_value(self, parameter: Parameter, operand: Operand) -> Number | InMemory:
+        op, item = self._op, parameter.item
+        dtype = _dtypes_for(item)[0]
+        if operand.shape != (() if item.lanes == 1 else (item.lanes,)):
+            fix = "make it a pointer, or pass x[0]" if item.lanes == 1 else f"pass {item.lanes} numbers"
+            raise self._error(f"is {describe(item)} by value, but got the shape {operand.shape}; {fix}")
+        given = operand.dtype
+        if operand.is_weak:
+            given = result_type(Operand(0, dtype), operand)
+        elif given.kind == "i" and dtype.kind == "u" and not isinstance(operand.source, View):
+            given = dtype  # NumPy's scalars go by value too.
+        if not np.can_cast(given, dtype, "same_kind"):
+            raise self._error(f"is {describe(item)}, but got {operand.dtype}; convert it with astype if that is meant")
+        if isinstance(operand.source, int) and not dtypes.fits(operand.source, dtype):
+            raise self._error(f"is {describe(item)}, which cannot hold {operand.source}; widen the parameter")
+        value = op.read(operand, operand.shape, dtype)  # Which also sees to it that sizes and params fit.
+        if not isinstance(operand.source, View):
+            return Number(value.value if isinstance(value, Literal) else operand.source, dtype)
+        if item.lanes == 1 and item.kind != "e":
+            return InMemory(operand.source, parameter)
+        return InMemory(op.result(operand.shape, value)._view, parameter)
+
+    def _array(self, parameter: Parameter, value: Any) -> View:
+        op, (form, is_const, item) = self._op, parameter
+        if isinstance(value, int | float | np.generic | Size):
+            raise self._error(f"is an array, but got {value!r}; pass an Array, or check the order of the arguments")
+        array = op.array(value)
+        if not is_const and array._frozen:
+            raise self._error(f"is not const, so the kernel may write to {array._frozen}. If it only reads, add const")
+        view = array._view
+        self._check_items(view.dtype)
+        if form == POINTER and not view.is_dense:
+            raise self._error(
+                f"is a pointer, but {array!r} is a view that is not dense; pass a .copy(), or take a graphrt::View"
+            )
+        if form != POINTER and len(view.shape) != form + (item.lanes > 1):
+            raise self._error(f"is a View of {describe(item)} with rank {form}, but got {array!r}; reshape it")
+        if item.lanes > 1:
+            message = (f"argument {self._index + 1} is made of {describe(item)}, which does not fit ", view.shape)
+            op.unify(view.size, sizes.floor_divide(view.size, item.lanes) * item.lanes, message)
+            if form != POINTER:
+                op.unify(view.shape[-1], item.lanes, message)
+                op.unify(view.strides[-1], 1, (*message, " with these strides; pass a .copy()"))
+        if isinstance(view.offset, int) and view.size != 0:
+            check_alignment(op.origin, item, view.offset * view.dtype.itemsize, [])
+        if item.alignment > 8 and view.buffer.kind is Kind.PARAM:
+            return array.copy()._view
+        view.buffer.alignment = max(view.buffer.alignment, item.alignment)
+        if not is_const:
+            op.note_write(array, is_assignment=True)
+        return view
+
+    def _check_items(self, dtype: np.dtype) -> None:
+        item = self._item
+        if item.kind == "v" or dtype in _dtypes_for(item):
+            return
+        if item.kind != "V":
+            raise self._error(f"holds {describe(item)}, but got {dtype}; convert it with astype, or change the kernel")
+        if dtype.names is None or dtype.itemsize != item.nbytes:
+            raise self._error(
+                f"is a {describe(item)}, but got {dtype}, of {dtype.itemsize}; pass a structured dtype with the "
+                "struct's members and padding, as np.dtype([...], align=True) has"
+            )
+        fields = list(_leaves(dtype, "", 0))
+        if strange := [
+            path for path, *_ in fields if not all(part.isidentifier() for part in path.replace("[0]", "").split("."))
+        ]:
+            raise self._error(f"is a struct, which can have no member {strange[0]!r}; name the fields as its members")
+        members = self._compiled.members(self._op.origin, self._index, [path for path, *_ in fields])
+        for (path, offset, kind), member in zip(fields, members, strict=True):
+            if not member.exists:
+                raise self._error(f"is a struct with no member {path!r}; name the dtype's fields as its members")
+            count = int(np.prod(kind.shape))
+            is_alike = kind.base in _dtypes_for(member.item) or (
+                kind.base.names is not None and member.item.kind == "V"
+            )
+            if (member.offset, member.item.nbytes * member.item.lanes) != (offset, kind.itemsize) or not is_alike:
+                raise self._error(
+                    f"is a struct whose member {path!r} is {describe(member.item)} at offset {member.offset}, but the "
+                    f"dtype has {kind.base}{f' x {count}' * (count != 1)} at offset {offset}; make the layouts agree"
+                )
+
+    def _error(self, message: str) -> Exception:
+        return self._op.error(f"argument {self._index + 1} {message}")
+
+
+def _leaves(dtype: np.dtype, prefix: str, start: int) -> Iterator[tuple[str, int, np.dtype]]:
+    """The C++ path, the offset and the dtype of each field. An array of structs comes before its first one's fields."""
+    for name, (kind, offset, *_) in (dtype.fields or {}).items():
+        if kind.names is None:
+            yield prefix + name, start + offset, kind
+        if kind.base.names is not None:
+            yield from _leaves(kind.base, f"{prefix}{name}{'[0]' * kind.ndim}.", start + offset)
+
+
+def _read_once(op: Operation, view: View, written: Sequence[View]) -> View:
+    """The view, or a copy of it if the kernel could change it while its later blocks still have to read it."""
+    operand = Operand(view, view.dtype)
+    for target in written:
+        operand = op.apart_from(operand, target, is_elementwise=False)
+    return op.converted(operand, view.dtype)

@@ -1,0 +1,156 @@
+"""Existing CuPy code as one node: captured from a stream on CUDA, and called with NumPy arrays on the CPU."""
+
+from __future__ import annotations
+
+import collections
+import re
+import traceback
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from graphrt.control.conditional import Conditional, new_signal
+from graphrt.errors import CaptureError, GraphError
+from graphrt.ir.diagnostics import Failure
+from graphrt.ir.expressions import BOOL, literal, load
+from graphrt.ir.kernel import Callback, Target
+from graphrt.ir.memory import Access, Buffer, Kind, View
+from graphrt.ir.node import Node, Region
+from graphrt.ir.sizes import Sizes, evaluate, evaluate_shape
+from graphrt.ir.statements import Signal, Store
+from graphrt.nodes.compute import Compute
+from graphrt.nodes.opaque import OpaqueNode, Step, tokens_of
+from graphrt.nodes.operation import Movement
+from graphrt.recorder import Recorder
+from graphrt.runtime import foreign
+
+_REBINDABLE = {Kind.INPUT, Kind.MUTABLE_INPUT, Kind.OUTPUT, Kind.STATE}
+_REPLACEMENTS = {
+    "cuBLAS": "use graphrt's `@` or gr.dot outside the capture",
+    "cuSPARSE": "use gr.Csr or a sparse g.constant outside the capture",
+    "cuSOLVER": "factor the matrix outside the graph, or iterate in a g.while_",
+    "cuRAND": "draw the numbers outside the graph, and bind them as an input",
+    "synchron|host|D2H|H2D": "nothing may travel to or from the host; pass arrays in reads=, and branch with g.if_",
+}
+
+
+class _Function:
+    """Holds the user's function where copies of the IR leave it alone, whatever kind of object it is."""
+
+    def __init__(self, call: Callable[..., object]) -> None:
+        self.call = call
+
+
+@dataclass(eq=False, kw_only=True)
+class Capture(OpaqueNode):
+    function: _Function
+    operands: list[View]
+    read_count: int  # The operands after these may also be written.
+    failure: Failure | None = None
+    epoch: int = 0
+
+    def accesses(self) -> Sequence[Access]:
+        operands = (Access(view, True, index >= self.read_count) for index, view in enumerate(self.operands))
+        return [*operands, *self.token_accesses()]
+
+    def failures(self) -> Sequence[Failure]:
+        return [self.failure] if self.failure else []
+
+    def set_epoch(self, epoch: int) -> None:
+        self.epoch = epoch
+
+    def formulas(self, name: Callable[[View], str]) -> list[tuple[View | None, str]]:
+        return [(None, f"{self.origin.name}({', '.join(map(name, self.operands))})")]
+
+    def lower(self, target: Target) -> Region:
+        if not target.is_cuda:
+            self.failure = Failure(self.origin, CaptureError, ())
+            return [self]
+        # A captured graph has fixed addresses, so what can be rebound goes through a copy.
+        counts = collections.Counter(view.buffer for view in self.operands)
+        written = {view.buffer for view in self.operands[self.read_count :]}
+        copies: dict[View, View] = {}
+        for index, view in enumerate(self.operands):
+            if view.buffer.kind in _REBINDABLE:
+                # Operands that share memory must go on sharing it.
+                original = view.buffer.view() if counts[view.buffer] > 1 and view.buffer in written else view
+                copy = copies.setdefault(original, Buffer(original.shape, original.dtype).view())
+                self.operands[index] = copy if original is view else replace(view, buffer=copy.buffer)
+        before = [self._copy(original, copy) for original, copy in copies.items()]
+        after = [self._copy(copy, original) for original, copy in copies.items() if original.buffer in written]
+        return [*before, self, *after]
+
+    def heeding_failures(self, target: Target) -> Region:
+        if not target.is_cuda:
+            return [self]
+        signal = new_signal()
+        setter = Signal(origin=self.origin, value=literal(True, BOOL), buffer=signal, awaits_failures=True)
+        branch = Conditional(origin=self.origin, form="if", signal=signal, bodies=[[self]], labels=["no failure"])
+        return [Compute.of(setter), branch]
+
+    def kernels(self, target: Target) -> Sequence[Callback]:
+        def prepare(sizes: Sizes) -> Callable[[Sequence[int], int | None], None]:
+            layouts = [
+                (evaluate(view.offset, sizes), evaluate_shape(view.shape, sizes), evaluate_shape(view.strides, sizes))
+                for view in self.operands
+            ]
+            return lambda addresses, gpu: self._call(layouts, addresses, gpu)
+
+        return [Callback([view.buffer for view in self.operands], prepare, self.origin, self.epoch, self.failure)]
+
+    def _copy(self, source: View, target: View) -> Node:
+        return Compute.of(Store(origin=self.origin, view=target, value=load(source)), target.shape)
+
+    def _call(self, layouts: Sequence[tuple[Any, ...]], addresses: Sequence[int], gpu: int | None) -> None:
+        arrays = []
+        for view, (offset, shape, steps), address in zip(self.operands, layouts, addresses, strict=True):
+            dtype = view.dtype
+            first, strides = address + offset * dtype.itemsize, tuple(step * dtype.itemsize for step in steps)
+            if gpu is None:
+                arrays.append(foreign.array_at(first, shape, dtype, None, strides))
+                arrays[-1].flags.writeable = len(arrays) > self.read_count
+            else:
+                arrays.append(foreign.cupy_view(first, shape, dtype, self, gpu, None if view.is_dense else strides))
+        try:
+            with np.errstate(all="ignore"):
+                self.function.call(*arrays)
+        except Exception as error:
+            message = f"its function raised {type(error).__name__}: {error}{_advice(error, gpu)}"
+            raise self.origin.error(message, CaptureError) from error
+
+
+def _advice(error: Exception, gpu: int | None) -> str:
+    text = str(error)
+    if gpu is not None:
+        hints = (hint for cause, hint in _REPLACEMENTS.items() if "captur" in text and re.search(cause, text))
+        return next((f". That cannot be captured: {hint}" for hint in hints), "")
+    if "read-only" in text:
+        return ". List an array that it writes in writes=, not in reads="
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    packages = {
+        str(getattr(frame.f_globals.get(name), "__name__", name)).partition(".")[0]
+        for frame in frames
+        for name in (*frame.f_code.co_names, frame.f_globals.get("__name__", ""))
+    }
+    if "cupy" in text.lower() or packages & {"cupy", "cupyx"} or type(error).__module__.startswith("cupy"):
+        return (
+            ". On the CPU it gets NumPy arrays, so cupy.* calls fail; keep to operators and np.*, which CuPy takes too"
+        )
+    return ""
+
+
+def capture(recorder: Recorder, fn: Any, reads: Any, writes: Any, name: str | None, after: Any) -> Step:
+    default = getattr(fn, "__name__", "capture")
+    op = Movement(str(name) if name is not None else default if default.isidentifier() else "capture", recorder)
+    if not callable(fn):
+        raise GraphError(f"{op.origin}: expected a function of the arrays, but got {fn!r}")
+    reads, writes = (list(arrays) if isinstance(arrays, tuple | list) else [arrays] for arrays in (reads, writes))
+    operands = [op.array(array)._view for array in reads] + [op.writable(array)._view for array in writes]
+    tokens = tokens_of(op, after)
+    node = Capture(origin=op.origin, after=tokens, function=_Function(fn), operands=operands, read_count=len(reads))
+    recorder.add(node)
+    for array in writes:
+        op.note_write(array, is_assignment=True)
+    return Step(recorder, node)

@@ -1,0 +1,98 @@
+"""The blocks and threads of a user's launch, held to CUDA's limits on both devices."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from graphrt.array import Array
+from graphrt.errors import BoundsError
+from graphrt.ir import sizes
+from graphrt.ir.diagnostics import Reported
+from graphrt.ir.expressions import INT64, apply, cast, load, predicate, size_value
+from graphrt.ir.kernel import power_of_two_from
+from graphrt.ir.memory import View
+from graphrt.ir.sizes import Dim, Shape
+from graphrt.limits import MAX_BLOCK, MAX_BLOCK_THREADS, MAX_GRID, MAX_SHARED_BYTES
+from graphrt.nodes.operation import Operation
+from graphrt.nodes.user_kernel import Compiled
+
+_DEFAULT_THREADS = 256
+_WARP = 32
+
+
+@dataclass(frozen=True)
+class Grid:
+    """With `count`, the number of blocks along x is that scalar's, and known only on the device."""
+
+    blocks: Shape
+    block: Shape
+    shared_bytes: Dim
+    count: View | None = None
+
+
+def make_grid(op: Operation, compiled: Compiled, threads: Any, grid: Any, block: Any, shared_bytes: Any) -> Grid:
+    if (threads is None) == (grid is None):
+        raise op.error("give either threads=n, or grid= and block=")
+    if grid is not None and block is None:
+        raise op.error("grid= counts blocks, so it needs block=; or give threads=n")
+    extent = grid if threads is None else threads
+    if isinstance(extent, tuple | list) and len(extent) == 1:
+        (extent,) = extent
+    (shared,) = op.shape((shared_bytes,))
+    counts = () if isinstance(extent, Array) else _up_to_three(op, extent, "grid" if threads is None else "threads")
+    shape = _default_block(compiled, counts, shared) if block is None else _up_to_three(op, block, "block")
+    shape = (*shape, 1, 1)[:3]
+    _check_block(op, compiled, shape, shared)
+    per_block = (1, 1, 1) if threads is None else shape
+    if isinstance(extent, Array):
+        return Grid((0, 1, 1), shape, shared, _count_blocks(op, extent, per_block[0]))
+    blocks = tuple(sizes.floor_divide(n + each - 1, each) for n, each in zip((*counts, 1, 1), per_block, strict=False))
+    for axis, count, most in zip("xyz", blocks, MAX_GRID, strict=True):
+        op.constrain(most - count, ("the grid ", blocks, f" has over {most} blocks along {axis}; give each more work"))
+    return Grid(blocks, shape, shared)
+
+
+def _up_to_three(op: Operation, value: Any, what: str) -> Shape:
+    dims = op.shape(value)
+    if not 1 <= len(dims) <= 3:
+        raise op.error(f"{what}= takes one to three numbers, not {value!r}")
+    return dims
+
+
+def _default_block(compiled: Compiled, counts: Shape, shared_bytes: Dim) -> Shape:
+    threads = compiled.bounds[0] if compiled.bounds else _DEFAULT_THREADS
+    if len(counts) > 1:
+        width = min(threads, _WARP)
+        return width, threads // width
+    signature = compiled.signature
+    has_lone_threads = not (signature.cooperates or signature.shared_bytes or shared_bytes != 0)
+    if has_lone_threads and counts and isinstance(counts[0], int):
+        return (min(threads, max(power_of_two_from(counts[0]), _WARP)),)
+    return (threads,)
+
+
+def _check_block(op: Operation, compiled: Compiled, block: Shape, shared_bytes: Dim) -> None:
+    for axis, size, most in zip("xyz", block, MAX_BLOCK, strict=True):
+        for margin in (size - 1, most - size):
+            op.constrain(margin, ("the block ", block, f" must have from 1 to {most} threads along {axis}"))
+    most, whose = (compiled.bounds[0], "its launch_bounds") if compiled.bounds else (MAX_BLOCK_THREADS, "CUDA's limit")
+    op.constrain(most - sizes.product(block), ("the block ", block, f" is past {whose} of {most} threads; shrink it"))
+    total = shared_bytes + compiled.signature.shared_bytes
+    message = (
+        "the kernel would have ",
+        total,
+        f" bytes of shared memory, past the limit of {MAX_SHARED_BYTES}; use less",
+    )
+    op.constrain(MAX_SHARED_BYTES - total, message)
+
+
+def _count_blocks(op: Operation, count: Array, per_block: Dim) -> View:
+    view = op.array(count)._view
+    if view.shape or view.dtype.kind not in "iu":
+        raise op.error(f"a number of threads or blocks must be an integer scalar, not {count!r}")
+    value, most = cast(load(view), INT64), MAX_GRID[0] * per_block
+    holds = predicate("is_offset", value, size_value(most + 1))
+    op.require(holds, (), BoundsError, ("the count is ", Reported.SIGNED, "; keep it from 0 to ", most), value)
+    blocks = apply("floor_divide", apply("add", value, size_value(per_block - 1)), size_value(per_block))
+    return op.result((), apply("where", holds, blocks, size_value(0)))._view

@@ -1,0 +1,172 @@
+"""A launch of a user's kernel, through a wrapper that loads its arguments."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from graphrt.control.branch import Switch
+from graphrt.errors import CheckError, RunError
+from graphrt.ir import sizes
+from graphrt.ir.diagnostics import Failure
+from graphrt.ir.expressions import INT64, apply, cast, load, predicate, size_value
+from graphrt.ir.kernel import Kernel, Launch, Shared, Target, Word, words_of
+from graphrt.ir.memory import Access, Buffer, View, reading
+from graphrt.ir.node import Region
+from graphrt.ir.sizes import Sizes, evaluate, evaluate_shape
+from graphrt.ir.statements import Store
+from graphrt.limits import MAX_BLOCK_THREADS, MAX_GRID
+from graphrt.nodes.arguments import Binder, InMemory, Number
+from graphrt.nodes.compute import Compute
+from graphrt.nodes.grid import Grid, make_grid
+from graphrt.nodes.opaque import OpaqueNode, Step, tokens_of
+from graphrt.nodes.operation import Movement
+from graphrt.nodes.user_kernel import Compiled, as_kernel
+from graphrt.recorder import Recorder
+from graphrt.toolchain import simt
+from graphrt.toolchain.signature import NAME_FILE
+from graphrt.toolchain.units import Unit, line_directive
+
+_STRIDING_BLOCKS = 1024  # About as many as the largest GPU holds at once.
+_THREADS_THAT_ALWAYS_FIT = 256  # Even with 255 registers each.
+
+
+@dataclass(eq=False, kw_only=True)
+class UserLaunch(OpaqueNode):
+    compiled: Compiled
+    arguments: list[Number | InMemory]
+    grid: Grid
+    # Lowering and the passes fill in the rest.
+    failed_assertion: Failure | None = None
+    stall: Failure | None = None
+    epoch: int = 0
+
+    def accesses(self) -> Sequence[Access]:
+        count = [reading(self.grid.count)] if self.grid.count else []
+        return [*(x.access for x in self.arguments if isinstance(x, InMemory)), *count, *self.token_accesses()]
+
+    def failures(self) -> Sequence[Failure]:
+        return [failure for failure in (self.failed_assertion, self.stall) if failure]
+
+    def set_epoch(self, epoch: int) -> None:
+        self.epoch = epoch
+
+    def formulas(self, name: Callable[[View], str]) -> list[tuple[View | None, str]]:
+        shown = (name(x.view) if isinstance(x, InMemory) else str(x.value) for x in self.arguments)
+        return [(None, f"{self.origin.name}({', '.join(shown)})")]
+
+    def lower(self, target: Target) -> Region:
+        self.compiled = self._compiled_for(target)
+        if self.grid.count is None or not target.is_cuda:
+            return [self._with_failures(target)]
+        if not self._cooperates:
+            return [replace(self, grid=replace(self.grid, blocks=(_STRIDING_BLOCKS, 1, 1)))]
+        # A branch for each power of two, whose surplus blocks exit.
+        grids = [min(1 << power, MAX_GRID[0]) for power in range(32)]
+        exceeded = (cast(predicate("greater", load(self.grid.count), size_value(n)), INT64) for n in (0, *grids[:-1]))
+        choice = Buffer((), INT64).view()
+        choose = Store(
+            origin=self.origin, view=choice, value=functools.reduce(functools.partial(apply, "add"), exceeded)
+        )
+        launches = (replace(self, grid=replace(self.grid, blocks=(n, 1, 1)))._with_failures(target) for n in grids)
+        cases: list[tuple[int | None, Region]] = [(number, [node]) for number, node in enumerate(launches, 1)]
+        return [Compute.of(choose), *Switch(origin=self.origin, index=choice, cases=cases).branch_to_lowered(target)]
+
+    def kernels(self, target: Target) -> Sequence[Kernel]:
+        grid, needs_runtime = self.grid, self._needs_runtime(target)
+
+        def prepare(given: Sizes) -> Launch:
+            blocks, block = evaluate_shape(grid.blocks, given), evaluate_shape(grid.block, given)
+            shared_bytes = evaluate(grid.shared_bytes, given)
+            words: list[Word] = [Shared.STATUS, self.epoch, self.failed_assertion or 0, self.stall or 0]
+            words += words_of(given, grid.count) if grid.count else [0, 0]
+            words += [*blocks, *block, shared_bytes, simt.runtime_address() if needs_runtime else 0]
+            words += [word for argument in self.arguments for word in argument.words(self.origin, given)]
+            is_empty = 0 in blocks and grid.count is None
+            return Launch([*words, 0], (0, 0, 0) if is_empty else tuple(max(n, 1) for n in blocks), block, shared_bytes)
+
+        return [Kernel("launch", (), self._wrapper(target), prepare, self._preamble(target), str(self.origin))]
+
+    @property
+    def _cooperates(self) -> bool:
+        return self.compiled.signature.cooperates or self.compiled.asserts  # A failed assertion ends its thread.
+
+    def _needs_runtime(self, target: Target) -> bool:
+        return not target.is_cuda and (self._cooperates or self.grid.shared_bytes != 0)
+
+    def _compiled_for(self, target: Target) -> Compiled:
+        """With the headers as they are now, unless some are gone."""
+        old = self.compiled
+        unit = old.kernel._gather()
+        if len(unit.headers) < len(old.unit.headers) and not old.unit.are_headers_on_disk():
+            unit = old.unit
+        new = Compiled.by(self.origin, old.kernel, unit, target.architecture)
+        if not new.agrees_with(self.origin, old):
+            raise self.origin.error(
+                "the kernel's parameters or bounds are not those that g.launch checked, since a header has changed "
+                "or they depend on the device; build the graph again"
+            )
+        return new
+
+    def _with_failures(self, target: Target) -> UserLaunch:
+        place = self.compiled.place
+        if self.compiled.asserts:
+            message = ("the kernel's assertion failed at ", place, "; correct its inputs or its code")
+            self.failed_assertion = Failure(self.origin, CheckError, message)
+        if self._needs_runtime(target):
+
+            def explain(code: int) -> str:
+                if code == 0:
+                    return "there is no memory for the stacks of a block's threads; raise the limit on address space"
+                return (
+                    f"threads of one block wait at different barriers or warp collectives: {place(code >> 32)} and "
+                    f"{place(code & 0xFFFFFFFF)}. Every thread that has not returned must reach the same barrier, "
+                    "and every lane in a mask the same collective"
+                )
+
+            self.stall = Failure(self.origin, RunError, (explain,))
+        return self
+
+    def _preamble(self, target: Target) -> Unit:
+        if not target.is_cuda:
+            return self.compiled.unit.between(f'#include "cpu/launch.h"\n{simt.DEFINE_ARCHITECTURE}', "")
+        counted = "#define GRAPHRT_COUNTED_GRID\n" if self.grid.count else ""
+        before = f'{counted}#include "cuda/launch.cuh"\n{simt.DEFINE_ARCHITECTURE}'
+        return self.compiled.unit.between(before, '#include "cuda/launch_end.cuh"')
+
+    def _wrapper(self, target: Target) -> str:
+        traits = {
+            "kIsGuarded": target.program_can_fail,
+            "kAsserts": self.compiled.asserts,
+            "kCooperates": self._cooperates and (self.grid.count is not None or not target.is_cuda),
+            "kIsCounted": self.grid.count is not None,
+        }
+        flags = " | ".join(["0", *(f"graphrt::{name}" for name, holds in traits.items() if holds)])
+        *starts, total = itertools.accumulate((x.word_count for x in self.arguments), initial=0)
+        sources = ", ".join(x.source(at) for x, at in zip(self.arguments, starts, strict=True))
+        arguments = f"&{self.compiled.kernel.name}, {flags}, {total}, graphrt::Arguments<{sources}>"
+        lines = [line_directive(NAME_FILE), f"using Kernel = graphrt::UserLaunch<{arguments}>;"]
+        return "\n".join([*lines, "#undef GRAPHRT_BOUNDS", f"#define GRAPHRT_BOUNDS {self._bounds()}"])
+
+    def _bounds(self) -> str:
+        """The kernel's own or, if it has none, what keeps a large block within the registers."""
+        threads = sizes.product(self.grid.block)
+        most, blocks = self.compiled.bounds or (threads if isinstance(threads, int) else MAX_BLOCK_THREADS, 0)
+        if self.compiled.bounds is None and most <= _THREADS_THAT_ALWAYS_FIT:
+            return ""
+        return f"__launch_bounds__({most}{f', {blocks}' if blocks else ''})"
+
+
+def launch(recorder: Recorder, kernel: Any, args: Any, name: str | None, after: Any, **geometry: Any) -> Step:
+    kernel = as_kernel(recorder.origin("launch"), kernel)
+    op = Movement(kernel.name if name is None else str(name), recorder)
+    compiled = Compiled.by_any(op.origin, kernel)
+    tokens = tokens_of(op, after)
+    arguments = Binder(op, compiled).bind(args)
+    grid = make_grid(op, compiled, **geometry)
+    node = UserLaunch(origin=op.origin, after=tokens, compiled=compiled, arguments=arguments, grid=grid)
+    recorder.add(node)
+    return Step(recorder, node)

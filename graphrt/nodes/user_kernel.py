@@ -1,0 +1,166 @@
+"""A user's CUDA C++ kernel, apart from any launch of it."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from graphrt.errors import CompileError, GraphError
+from graphrt.ir.diagnostics import Origin
+from graphrt.limits import MAX_BLOCK_THREADS, MAX_STATIC_SHARED_BYTES
+from graphrt.toolchain import nvrtc
+from graphrt.toolchain.signature import NAME_FILE, Member, Signature, members_of, signature_of
+from graphrt.toolchain.units import MAIN_FILE, Unit, gather
+
+_ARCHITECTURE_WITH_NO_GPU = "sm_90"
+_CPU_ADVICE = (
+    'If that is valid CUDA, the CPU does not support it: docs/kernels.md lists what it does. Use device="cuda".'
+)
+
+
+class Kernel:
+    """CUDA C++ as for `cupy.RawKernel`, which runs on either device. `g.launch` puts it into a graph.
+
+    `name` may instantiate a template, as "scale<float>" does. `launch_bounds` is `threads` or `(threads, min_blocks)`.
+    `options` are NVRTC's, such as "-DTILE=16" or "-Iinclude".
+    """
+
+    def __init__(
+        self, source: str, name: str, *, launch_bounds: int | tuple[int, int] | None = None, options: Sequence[str] = ()
+    ) -> None:
+        if not isinstance(source, str):
+            raise GraphError(f"a kernel's source must be a string, not {source!r}; read a file with Path.read_text")
+        if not isinstance(name, str) or not name.strip() or not name.isprintable() or set(name) & set(';{}#"'):
+            raise GraphError(f'a kernel\'s name is that of its function, such as "scale<float>", not {name!r}')
+        if not isinstance(options, tuple | list) or not all(isinstance(x, str) and x.isprintable() for x in options):
+            raise GraphError(f'the options of {name} must be a tuple of strings, as ("-DTILE=16",), not {options!r}')
+        self._source, self._name, self._options = source, name, tuple(options)
+        self._bounds = None if launch_bounds is None else _checked_bounds(name, launch_bounds)
+        self._folder = Path.cwd()
+
+    @property
+    def source(self) -> str:
+        return self._source
+
+    @property
+    def name(self) -> str:
+        return self._name
+
+    @property
+    def options(self) -> tuple[str, ...]:
+        return self._options
+
+    def __repr__(self) -> str:
+        return f"Kernel({self._name!r})"
+
+    def _gather(self) -> Unit:
+        return gather(self._source, self._options, self._folder)
+
+
+def _checked_bounds(name: str, given: Any) -> tuple[int, int]:
+    numbers = list(given) if isinstance(given, tuple | list) else [given]
+    is_sound = 1 <= len(numbers) <= 2 and all(isinstance(number, int | np.integer) and number > 0 for number in numbers)
+    if not is_sound or numbers[0] > MAX_BLOCK_THREADS:
+        raise GraphError(
+            f"the launch_bounds of {name} must be a number of threads from 1 to {MAX_BLOCK_THREADS}, "
+            f"or that and a least number of blocks, not {given!r}"
+        )
+    return int(numbers[0]), int(numbers[1]) if numbers[1:] else 0
+
+
+def as_kernel(origin: Origin, value: Any) -> Kernel:
+    if isinstance(value, Kernel):
+        return value
+    if type(value).__name__ == "RawKernel":
+        return Kernel(value.code, value.name, options=tuple(value.options))
+    raise origin.error(f"expected a gr.Kernel or a cupy.RawKernel, but got {value!r}")
+
+
+class Compiled:
+    """A kernel and its headers of one moment, as NVRTC sees them or, with no architecture, the host compiler."""
+
+    def __init__(self, kernel: Kernel, unit: Unit, architecture: str | None, signature: Signature) -> None:
+        self.kernel, self.unit, self.architecture, self.signature = kernel, unit, architecture, signature
+        self._known_members: dict[tuple[int, tuple[str, ...]], Sequence[Member]] = {}
+
+    @staticmethod
+    def by(origin: Origin, kernel: Kernel, unit: Unit, architecture: str | None) -> Compiled:
+        with _explained(origin, unit, architecture):
+            signature = signature_of(unit, kernel.name, architecture)
+        if signature.shared_bytes > MAX_STATIC_SHARED_BYTES:
+            raise CompileError(
+                f"{origin}: the kernel uses too much shared memory, {signature.shared_bytes:,} bytes; past "
+                f"{MAX_STATIC_SHARED_BYTES:,}, declare it `extern __shared__` and pass shared_bytes="
+            )
+        return Compiled(kernel, unit, architecture, signature)
+
+    @staticmethod
+    def by_any(origin: Origin, kernel: Kernel) -> Compiled:
+        """By the default device's compiler or, failing that, by the other: a graph is built for no one device."""
+        unit, errors = kernel._gather(), []
+        for architecture in _compilers():
+            try:
+                return Compiled.by(origin, kernel, unit, architecture)
+            except CompileError as error:
+                errors.append(error)
+        raise errors[0]
+
+    @property
+    def bounds(self) -> tuple[int, int] | None:
+        given, own = self.kernel._bounds, self.signature.bounds
+        return (min(given[0], own[0]), given[1] or own[1]) if given and own else given or own
+
+    @functools.cached_property
+    def asserts(self) -> bool:
+        return self.unit.mentions("__trap" if "#define NDEBUG" in self.unit.text else "assert|__trap")
+
+    def members(self, origin: Origin, index: int, paths: Sequence[str]) -> Sequence[Member]:
+        with _explained(origin, self.unit, self.architecture):
+            members = members_of(self.unit, self.kernel.name, index, tuple(paths), self.architecture)
+        return self._known_members.setdefault((index, tuple(paths)), members)
+
+    def agrees_with(self, origin: Origin, other: Compiled) -> bool:
+        """Whether all that was checked against `other` holds for this too."""
+        return (self.signature.parameters, self.bounds) == (other.signature.parameters, other.bounds) and all(
+            self.members(origin, *key) == members for key, members in other._known_members.items()
+        )
+
+    def place(self, code: int) -> str:
+        """The line that `place_code` in `kernels/user/assert.cuh` stands for."""
+        number = code & 0xFFFFF
+        for file, lines in self.unit.own_lines().items():
+            digest = functools.reduce(lambda total, byte: total * 31 + byte, os.fsencode(file), 0)
+            if digest & 0xFFF == code >> 20 and 0 < number <= len(lines):
+                return f"line {number} of {'its source' if file == MAIN_FILE else file} (`{lines[number - 1].strip()}`)"
+        return f"line {number} of one of graphrt's headers"
+
+
+def _compilers() -> Iterator[str | None]:
+    from graphrt.backends.choose import why_not_cuda
+    from graphrt.backends.cuda.driver import open_device
+
+    if os.environ.get("GRAPHRT_DEVICE") != "cpu" and why_not_cuda() is None:
+        yield from (open_device(0).architecture, None)
+        return
+    yield None
+    with contextlib.suppress(CompileError):
+        nvrtc.version()
+        yield _ARCHITECTURE_WITH_NO_GPU
+
+
+@contextlib.contextmanager
+def _explained(origin: Origin, unit: Unit, architecture: str | None) -> Iterator[None]:
+    try:
+        yield
+    except CompileError as error:
+        log = str(error)
+        advice = "" if architecture else _CPU_ADVICE
+        if log.partition("\n")[2].lstrip().startswith(NAME_FILE):
+            advice = 'The name must be that of one __global__ function, with any template arguments: "scale<float>".'
+        raise unit.error(str(origin), log, advice) from None

@@ -1,0 +1,157 @@
+"""Users' CUDA C++ with all the headers that it includes, so that it compiles the same anywhere and at any time."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from graphrt.errors import CompileError, GraphError
+
+MAIN_FILE = "source.cu"
+
+_INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*(?:"([^"\n]+)"|<([^>\n]+)>|(?=[A-Za-z_]))', re.MULTILINE)
+_COMMENT_OR_STRING = re.compile(r'//[^\n]*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"', re.DOTALL)
+_DIAGNOSTIC = re.compile(r"^(.+?)(?:\((\d+)\): (?:catastrophic )?|:(\d+):\d+: (?:fatal )?)error\b.*", re.MULTILINE)
+_C_HEADERS = ("assert", "float", "limits", "math", "stddef", "stdint", "stdio", "stdlib", "string")
+_STANDARD_HEADERS = {
+    *(form.format(name) for name in _C_HEADERS for form in ("{}.h", "c{}")),
+    *("cuda.h", "cuda_runtime.h", "device_launch_parameters.h", "math_constants.h"),
+}
+_OPTIONS_WITH_A_VALUE = {
+    **dict.fromkeys(["-I", "--include-path"], "folder"),
+    **dict.fromkeys(["-D", "--define-macro"], "define"),
+    **dict.fromkeys(["-U", "--undefine-macro"], "undef"),
+    **dict.fromkeys(["-include", "--pre-include"], "include"),
+    **dict.fromkeys(["-std", "--std"], "standard"),
+    **dict.fromkeys(["-arch", "--gpu-architecture"], "architecture"),
+}
+
+
+@dataclass(frozen=True)
+class Header:
+    name: str  # What the unit includes it as. It holds a hash of every header's text.
+    path: str
+    text: str
+
+
+@dataclass(frozen=True)
+class Unit:
+    """`options` are NVRTC's. Those that mean something on a CPU too have become lines of `text`."""
+
+    text: str
+    headers: tuple[Header, ...] = ()
+    options: tuple[str, ...] = ()
+
+    def between(self, before: str, after: str) -> Unit:
+        return replace(self, text=f"{before}\n{self.text}\n{after}\n")
+
+    @property
+    def files(self) -> dict[str, str]:
+        return {header.name: f"{line_directive(header.path)}\n{header.text}\n" for header in self.headers}
+
+    def mentions(self, pattern: str) -> bool:
+        """Whether the code, leaving out comments and strings, has a word that matches."""
+        texts = (self.text, *(header.text for header in self.headers))
+        return any(re.search(rf"\b(?:{pattern})\b", _COMMENT_OR_STRING.sub(" ", text)) for text in texts)
+
+    def are_headers_on_disk(self) -> bool:
+        return all(os.path.isfile(header.path) for header in self.headers)
+
+    def own_lines(self) -> dict[str, list[str]]:
+        """The lines of each of the user's files."""
+        main = self.text.partition(line_directive(MAIN_FILE) + "\n")[2]
+        return {MAIN_FILE: main.split("\n"), **{header.path: header.text.split("\n") for header in self.headers}}
+
+    def error(self, what: str, log: str, advice: str = "") -> CompileError:
+        """The first error with the user's line, and then all that the compiler said."""
+        first, lines = _DIAGNOSTIC.search(log), self.own_lines()
+        summary = first[0] if first else ""
+        if first and (number := int(first[2] or first[3])) <= len(lines.get(first[1], ())):
+            summary += f"\n    {lines[first[1]][number - 1].strip()}"
+        return CompileError("\n".join(filter(None, [f"{what}: {summary}", advice, log[:4000]])))
+
+
+def line_directive(file: str) -> str:
+    escaped = "".join(
+        chr(byte) if 32 <= byte < 127 and byte not in b'"\\' else f"\\{byte:03o}" for byte in os.fsencode(file)
+    )
+    return f'#line 1 "{escaped}"'
+
+
+def gather(source: str, options: Sequence[str], working_folder: Path) -> Unit:
+    """Reads the headers as they are now."""
+    folders: list[Path] = []
+    lines, passed_on = [], []
+    for kind, value in _parse(options):
+        if kind == "folder":
+            folders.append(working_folder / Path(value).expanduser())
+            passed_on.append(f"-I{folders[-1]}")
+        elif kind == "define":
+            name, has_value, text = value.partition("=")
+            lines.append(f"#define {name} {text if has_value else 1}")
+        elif kind in ("undef", "include"):
+            lines.append(f"#undef {value}" if kind == "undef" else f'#include "{value}"')
+        elif kind == "other" or (kind == "standard" and value == "c++20"):  # The wrappers need at least C++17.
+            passed_on.append(value if kind == "other" else "--std=c++20")
+    source = source.removeprefix("\ufeff").replace("\r\n", "\n")
+    text, headers = _Gatherer(folders).run("\n".join([*lines, line_directive(MAIN_FILE), source]), working_folder)
+    return Unit(text, headers, tuple(passed_on))
+
+
+def _parse(options: Sequence[str]) -> Iterator[tuple[str, str]]:
+    remaining = iter(options)
+    for option in remaining:
+        flag, *value = re.split(r"[= ]", option.strip(), maxsplit=1)
+        if flag not in _OPTIONS_WITH_A_VALUE and option[:2] in _OPTIONS_WITH_A_VALUE:
+            flag, value = option[:2], [option[2:]]
+        if flag not in _OPTIONS_WITH_A_VALUE:
+            yield "other", option
+        elif text := (value[0] if value else next(remaining, "")).strip():
+            yield _OPTIONS_WITH_A_VALUE[flag], text
+        else:
+            raise GraphError(f"the option {option!r} needs a value after it")
+
+
+class _Gatherer:
+    _PREFIX = "graphrt_header_"
+
+    def __init__(self, folders: Sequence[Path]) -> None:
+        self._folders = folders
+        self._numbers: dict[Path, int] = {}
+        self._is_complete = True
+
+    def run(self, text: str, folder: Path) -> tuple[str, tuple[Header, ...]]:
+        text, texts = self._redirect(text, folder), list[str]()
+        while len(texts) < len(self._numbers):
+            path = list(self._numbers)[len(texts)]
+            try:
+                texts.append(self._redirect(path.read_text("utf-8-sig", errors="replace"), path.parent))
+            except OSError as error:
+                raise CompileError(f"cannot read the header {path}: {error}") from None
+        if not self._is_complete:
+            # A macro names a header, which we cannot follow. So no two compilations are taken to be the same.
+            text += f"\n// {os.urandom(16).hex()}"
+        stem = self._PREFIX + hashlib.sha256(repr([self._numbers, texts]).encode()).hexdigest()[:16] + "_"
+        headers = (
+            Header(f"{stem}{number}.h", str(path), texts[number].replace(self._PREFIX, stem))
+            for path, number in self._numbers.items()
+        )
+        return text.replace(self._PREFIX, stem), tuple(headers)
+
+    def _redirect(self, text: str, folder: Path) -> str:
+        def replacement(match: re.Match[str]) -> str:
+            name = match[1] or match[2]
+            if name is None:
+                self._is_complete = False
+                return match[0]
+            for root in (*([folder] if match[1] else []), *self._folders, *([folder] if os.path.isabs(name) else [])):
+                if os.path.isfile(root / name):
+                    number = self._numbers.setdefault((root / name).resolve(), len(self._numbers))
+                    return f'#include "{self._PREFIX}{number}.h"'
+            return '#include "user/standard.cuh"' if name in _STANDARD_HEADERS else match[0]
+
+        return _INCLUDE.sub(replacement, text)

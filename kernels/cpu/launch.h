@@ -1,0 +1,114 @@
+// Runs a user's CUDA kernel on the CPU, and is what comes before that kernel's source.
+#pragma once
+
+#include "cpu/prelude.h"
+#include "cpu/posix.h"
+
+// These vectorise, and the C library's do not.
+#define GRAPHRT_VECTOR_FUNCTION(name) \
+  GRAPHRT_INLINE float graphrt_##name(float x) { return graphrt::math::name(x); }
+GRAPHRT_VECTOR_FUNCTION(expf)
+GRAPHRT_VECTOR_FUNCTION(logf)
+GRAPHRT_VECTOR_FUNCTION(tanhf)
+#define expf graphrt_expf
+#define logf graphrt_logf
+#define tanhf graphrt_tanhf
+
+#include "cpu/simt.h"
+#include "cpu/simt/library.h"
+#include "cpu/simt/runtime.h"
+
+inline long long clock64() { return graphrt::nanoseconds(graphrt::kPreciseClock); }
+
+#include "include/graphrt/ptx.cuh"
+#include "user/arguments.cuh"
+#include "user/assert.cuh"
+
+namespace graphrt {
+
+template <auto kKernel, unsigned kTraits, int kWords, class Sources>
+struct UserLaunch {
+  using Args = LaunchArgs<kWords>;
+  static constexpr i64 kTaskNanoseconds = 10'000;
+
+  // Nothing says how much work a kernel is, so each run times a task for the next. The first expects the
+  // worst.
+  static inline i64 blocks_per_task = 1;
+
+  GRAPHRT_INLINE static void run(const Args& args, ParallelFor parallel_for) {
+    if (kTraits & kIsGuarded && first_failure(args.status) <= args.epoch) return;
+    const uint3 grid = {u32(kTraits & kIsCounted ? *args.blocks.get() : args.grid[0]), u32(args.grid[1]),
+                        u32(args.grid[2])};
+    const i64 blocks = i64(grid.x) * grid.y * grid.z;
+    if (blocks == 1) return run_blocks(args, grid, 0, 1);
+    const i64 grain = __atomic_load_n(&blocks_per_task, __ATOMIC_RELAXED);
+    for_ranges(parallel_for, blocks, grain, [&](i64 begin, i64 end) {
+      const bool is_timed = begin <= blocks / 2 && blocks / 2 < end;
+      const i64 start = is_timed ? nanoseconds(kPreciseClock) : 0;
+      run_blocks(args, grid, begin, end);
+      if (!is_timed) return;
+      const i64 elapsed = nanoseconds(kPreciseClock) - start + 1;
+      __atomic_store_n(&blocks_per_task, (end - begin) * kTaskNanoseconds / elapsed + 1, __ATOMIC_RELAXED);
+    });
+  }
+
+  __noinline__ static void run_blocks(const Args& args, uint3 grid, i64 begin, i64 end) {
+    const uint3 shape = {u32(args.block[0]), u32(args.block[1]), u32(args.block[2])};
+    simt::Block block = {{}, shape, grid, reinterpret_cast<const char*>(&args), nullptr};
+    if (begin > 0)
+      block.index = {u32(begin % grid.x), u32(begin / grid.x % grid.y), u32(begin / grid.x / grid.y)};
+    const auto* runtime = static_cast<const simt::Runtime*>(args.runtime);
+    if (runtime && !(block.dynamic_shared = runtime->prepare()))
+      return void(fail(args.status, args.stall_position, 0));
+    if constexpr (kTraits & kCooperates) {
+      for (i64 number = begin; number < end; ++number, advance(block)) {
+        const simt::BlockFault* fault = runtime->run(block, run_thread);
+        if (!fault) continue;
+        const auto code = [](simt::SourceLine site) { return u64(place_code(site.file, site.line)); };
+        return void(
+            fail(args.status, args.stall_position, code(fault->site) << 32 | code(fault->other_site)));
+      }
+    } else {
+      Sources::pass(kKernel, args.words, [&](auto... arguments) __attribute__((always_inline)) {
+        run_as_loops(block, end - begin, arguments...);
+      });
+    }
+  }
+
+  static void run_thread(simt::Thread& thread) {
+    simt::enter(thread);
+    const Args& args = *reinterpret_cast<const Args*>(thread.block->arguments);
+    if constexpr (kTraits & kAsserts) blame = {args.status, u32(args.assert_position)};
+    Sources::pass(kKernel, args.words, [](auto... arguments) { kKernel(arguments...); });
+  }
+
+  // No promise that the threads are independent: with one, they would share the kernel's local arrays.
+  template <class... Parameters>
+  __attribute__((flatten)) GRAPHRT_INLINE static void run_as_loops(simt::Block block, i64 blocks,
+                                                                   Parameters... arguments) {
+    blockDim = block.shape;
+    gridDim = block.grid;
+    simt::dynamic_shared = block.dynamic_shared;
+    for (; blocks > 0; --blocks, advance(block)) {
+      blockIdx = block.index;
+      for (u32 z = 0; z < block.shape.z; ++z) {
+        for (u32 y = 0; y < block.shape.y; ++y) {
+          for (u32 x = 0; x < block.shape.x; ++x) {
+            threadIdx = {x, y, z};
+            kKernel(arguments...);
+          }
+        }
+      }
+    }
+  }
+
+  GRAPHRT_INLINE static void advance(simt::Block& block) {
+    if (++block.index.x < block.grid.x) return;
+    block.index.x = 0;
+    if (++block.index.y < block.grid.y) return;
+    block.index.y = 0;
+    ++block.index.z;
+  }
+};
+
+}  // namespace graphrt

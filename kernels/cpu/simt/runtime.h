@@ -1,0 +1,16 @@
+// What users' kernels need of the process and share among them. runtime.cpp provides it.
+#pragma once
+
+#include "thread.h"
+
+namespace graphrt::simt {
+
+struct Runtime {
+  // Readies the calling host thread, and returns its dynamic shared memory; null if there is no memory for
+  // it.
+  void* (*prepare)();
+  // Null if every thread ran to its end.
+  const BlockFault* (*run)(const Block& block, ThreadBody body);
+};
+
+}  // namespace graphrt::simt

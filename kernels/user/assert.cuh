@@ -1,0 +1,40 @@
+// Makes `assert` and `__trap` fail the node, where CUDA's own would end the context.
+#pragma once
+
+namespace graphrt {
+
+// A place in a source, as 12 bits that stand for the file and 20 of the line. nodes/user_kernel.py reads it.
+GRAPHRT_INLINE u32 place_code(const char* file, u32 line) {
+  u32 hash = 0;
+  for (; *file; ++file) hash = hash * 31 + u8(*file);
+  return hash << 20 | (line & 0xfffff);
+}
+
+struct Blame {
+  Status* status;
+  u32 position;
+};
+
+static __shared__ Blame blame;
+
+GRAPHRT_INLINE void fail_assertion(const char* file, u32 line) {
+  fail(blame.status, blame.position, place_code(file, line));
+  exit_thread();
+}
+
+// Every thread of the block calls this before the kernel.
+template <class Args>
+GRAPHRT_INLINE void prepare_for_assertions(const Args& args) {
+  if (threadIdx.x + threadIdx.y + threadIdx.z == 0) blame = {args.status, u32(args.assert_position)};
+  __syncthreads();
+}
+
+}  // namespace graphrt
+
+#undef assert
+#define __trap() ::graphrt::fail_assertion(__FILE__, __LINE__)
+#ifdef NDEBUG
+#define assert(...) void(0)
+#else
+#define assert(...) ((__VA_ARGS__) ? void(0) : __trap())
+#endif

@@ -1,0 +1,121 @@
+// Makes the compiler describe a kernel's parameters, as numbers in its binary. toolchain/signature.py reads
+// them.
+#pragma once
+
+#include "include/graphrt/view.cuh"
+
+struct __half;
+struct __half2;
+
+namespace graphrt::facts {
+
+// `kind` is NumPy's letter, or 'c' for char, 'v' for void and 'p' for a pointer. An array or a vector type is
+// `lanes` scalars of `bytes` each.
+struct Item {
+  long long kind, bytes, lanes, alignment;
+};
+
+template <class T, bool kIsStruct = __is_class(T) || __is_union(T), bool kIsEnum = __is_enum(T)>
+struct Of {
+  static constexpr Item item = {T(0.5) == T(1)   ? 'b'
+                                : T(0.5) != T(0) ? 'f'
+                                : T(-1) < T(0)   ? 'i'
+                                                 : 'u',
+                                sizeof(T), 1, alignof(T)};
+};
+
+template <class T>
+struct Of<T, true, false> {
+  static constexpr Item item = {'V', sizeof(T), 1, alignof(T)};
+};
+
+template <class T>
+struct Of<T, false, true> {
+  static constexpr Item item = {'e', sizeof(T), 1, alignof(T)};
+};
+
+template <long long kKind, long long kBytes, long long kLanes = 1, long long kAlignment = kBytes>
+struct Known {
+  static constexpr Item item = {kKind, kBytes, kLanes, kAlignment};
+};
+
+template <class Scalar, long long kCount, long long kAlignment = Of<Scalar>::item.alignment>
+using Several =
+    Known<Of<Scalar>::item.kind, Of<Scalar>::item.bytes, Of<Scalar>::item.lanes * kCount, kAlignment>;
+
+// clang-format off
+template <> struct Of<void> : Known<'v', 1> {};
+template <> struct Of<char> : Known<'c', 1> {};
+template <> struct Of<__half, true, false> : Known<'f', 2> {};
+template <> struct Of<__half2, true, false> : Known<'f', 2, 2, 4> {};
+template <class T> struct Of<T*, false, false> : Known<'p', 8> {};
+template <class T, unsigned long kCount> struct Of<T[kCount], false, false> : Several<T, kCount> {};
+
+#define GRAPHRT_VECTOR(Vector, Scalar, count) template <> struct Of<Vector> : Several<Scalar, count, alignof(Vector)> {};
+#define GRAPHRT_VECTORS(name, Scalar) \
+  GRAPHRT_VECTOR(name##1, Scalar, 1) GRAPHRT_VECTOR(name##2, Scalar, 2) \
+  GRAPHRT_VECTOR(name##3, Scalar, 3) GRAPHRT_VECTOR(name##4, Scalar, 4)
+GRAPHRT_VECTORS(char, signed char) GRAPHRT_VECTORS(uchar, unsigned char)
+GRAPHRT_VECTORS(short, short)      GRAPHRT_VECTORS(ushort, unsigned short)
+GRAPHRT_VECTORS(int, int)          GRAPHRT_VECTORS(uint, unsigned)
+GRAPHRT_VECTORS(long, long)        GRAPHRT_VECTORS(ulong, unsigned long)
+GRAPHRT_VECTORS(longlong, long)    GRAPHRT_VECTORS(ulonglong, unsigned long)
+GRAPHRT_VECTORS(float, float)      GRAPHRT_VECTORS(double, double)
+#undef GRAPHRT_VECTORS
+#undef GRAPHRT_VECTOR
+
+template <class T> struct Bare { using Type = T; static constexpr bool kIsConst = false; };
+template <class T> struct Bare<const T> { using Type = T; static constexpr bool kIsConst = true; };
+template <class T> struct Bare<volatile T> : Bare<T> {};
+template <class T> struct Bare<const volatile T> : Bare<const T> {};
+
+constexpr int kByValue = -2, kPointer = -1;  // Or a View's rank.
+template <class T> struct Passed : Bare<T> { static constexpr int kForm = kByValue; };
+template <class T> struct Passed<T*> : Bare<T> { static constexpr int kForm = kPointer; };
+template <class T> struct Passed<T* __restrict__> : Passed<T*> {};
+template <class T, int kRank> struct Passed<View<T, kRank>> : Bare<T> { static constexpr int kForm = kRank; };
+
+template <class T> struct Innermost { using Type = T; };
+template <class T, unsigned long kCount> struct Innermost<T[kCount]> : Innermost<T> {};
+
+template <int kIndex, class Kernel> struct Nth;
+template <class First, class... Rest> struct Nth<0, void (*)(First, Rest...)> : Innermost<typename Passed<First>::Type> {};
+template <int kIndex, class First, class... Rest> struct Nth<kIndex, void (*)(First, Rest...)> : Nth<kIndex - 1, void (*)(Rest...)> {};
+// clang-format on
+
+// A parameter, with its form and whether it is const; or a member, with its offset and whether it exists.
+struct Row {
+  long long place, flag;
+  Item item;
+};
+
+template <int kRows>
+struct Table {
+  long long mark, count;
+  Row rows[kRows + 1];
+};
+
+template <class... Rows>
+__host__ __device__ constexpr Table<sizeof...(Rows)> table(Rows... rows) {
+  return {0x7374636166747267 /* "grtfacts" */, sizeof...(Rows), {rows...}};
+}
+
+template <class... Parameters>
+__host__ __device__ constexpr auto parameters_of(void (*)(Parameters...)) {
+  return table(Row{Passed<Parameters>::kForm, Passed<Parameters>::kIsConst,
+                   Of<typename Passed<Parameters>::Type>::item}...);
+}
+
+}  // namespace graphrt::facts
+
+// Defines name<Struct>(0), the Row of a member, which may be a path such as a.b[0].c.
+#define GRAPHRT_MEMBER_PROBE(name, member)                                                \
+  template <class Struct, class Member = decltype(static_cast<Struct*>(nullptr)->member)> \
+  __host__ __device__ constexpr graphrt::facts::Row name(int) {                           \
+    return {offsetof(Struct, member), true,                                               \
+            graphrt::facts::Of<typename graphrt::facts::Bare<Member>::Type>::item};       \
+  }                                                                                       \
+  template <class Struct>                                                                 \
+  __host__ __device__ constexpr graphrt::facts::Row name(long) {                          \
+    return {};                                                                            \
+  }
