@@ -18,7 +18,7 @@ def active() -> bool:
 def counters() -> dict[str, int]:
     """What is live now, and totals since the process began.
 
-    Live: allocations, bytes, host_allocations, modules, graphs (bodies not counted), execs, streams, events.
+    Live: allocations, bytes, host_allocations, modules, graphs (not bodies or children), execs, streams, events.
     Totals: allocations_made, instantiations, graph_launches, kernels_run, host_synchronisations, node_updates.
     """
     return dict(json.loads(_text("simdriver_counters")))
@@ -27,9 +27,9 @@ def counters() -> dict[str, int]:
 def last_graph() -> list[dict[str, Any]]:
     """The nodes of the graph last instantiated, in the order that they were added.
 
-    Each has "kind" ("kernel", "empty", "conditional", "host" or "event_record") and "dependencies", as indices into its
-    own list. A kernel has "name", "grid", "block" and "shared_bytes"; a conditional has "type" ("if", "while" or
-    "switch") and "bodies", each a list like this one.
+    Each has "kind" ("kernel", "empty", "memcpy", "memset", "child", "conditional", "host" or "event_record") and
+    "dependencies", as indices into its own list. A kernel has "name", "grid", "block" and "shared_bytes"; a conditional
+    has "type" ("if", "while" or "switch") and "bodies", each a list like this one; a child has "bodies" with one list.
     """
     return list(json.loads(_text("simdriver_last_graph")))
 

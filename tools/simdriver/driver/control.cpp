@@ -80,6 +80,12 @@ const char* kind_name(CUgraphNodeType type) {
       return "kernel";
     case CU_GRAPH_NODE_TYPE_CONDITIONAL:
       return "conditional";
+    case CU_GRAPH_NODE_TYPE_GRAPH:
+      return "child";
+    case CU_GRAPH_NODE_TYPE_MEMCPY:
+      return "memcpy";
+    case CU_GRAPH_NODE_TYPE_MEMSET:
+      return "memset";
     case CU_GRAPH_NODE_TYPE_HOST:
       return "host";
     case CU_GRAPH_NODE_TYPE_EVENT_RECORD:
@@ -103,7 +109,10 @@ void write_region(FILE* out, const Program& program, const Region& region) {
               block.y, block.z, node.launch.dynamic_shared_bytes);
     } else if (node.type == CU_GRAPH_NODE_TYPE_CONDITIONAL) {
       constexpr const char* kTypes[] = {"if", "while", "switch"};
-      fprintf(out, ", \"type\": \"%s\", \"bodies\": ", kTypes[node.conditional_type]);
+      fprintf(out, ", \"type\": \"%s\"", kTypes[node.conditional_type]);
+    }
+    if (!step.bodies.empty()) {
+      fputs(", \"bodies\": ", out);
       write_list(out, step.bodies.size(),
                  [&](size_t i) { write_region(out, program, program.regions[step.bodies[i]]); });
     }
@@ -123,6 +132,8 @@ __attribute__((destructor)) void report_at_exit() {
   if (getpid() != loading_process) return;
   const Locked locked;
   check_canaries(allocations.size(), "an earlier kernel");
+  // Work runs only when someone waits, and nobody need wait for a stream-ordered free.
+  erase_where(allocations, [](const Allocation& allocation) { return allocation.is_being_freed; });
   const Census census = take_census();
   const bool leaked = !allocations.empty() || census.graphs || !execs.empty();
   const bool missed_fault = fault.error && !fault.reported;

@@ -1,72 +1,111 @@
 // Copies and fills. Each holds up the host no more than CUDA promises that it does: a copy from pageable
 // memory has only been staged when it returns, and copies within the device and fills are always
 // asynchronous.
+#include "copy.h"
+
+#include "capture.h"
 #include "memory.h"
-#include "stream.h"
 
 namespace simdriver {
 namespace {
 
 char* as_pointer(CUdeviceptr address) { return reinterpret_cast<char*>(address); }
 
-CUresult check_device_range(CUdeviceptr start, size_t bytes) {
-  if (bytes == 0 || allocation_holding(start, bytes)) return CUDA_SUCCESS;
-  return refuse(CUDA_ERROR_INVALID_VALUE, "no allocation holds the %zu bytes %s", bytes,
-                describe_address(start));
+Endpoint on_device(CUdeviceptr address) { return {address, CU_MEMORYTYPE_DEVICE, false}; }
+
+Endpoint on_host(const void* pointer) {
+  return {id_of(pointer), CU_MEMORYTYPE_HOST, !allocation_holding(id_of(pointer), 1)};
 }
 
-CUresult check_host_range(const void* start, size_t bytes, bool& is_pinned) {
-  const Allocation* allocation = allocation_holding(id_of(start), 1);
-  is_pinned = allocation != nullptr;
-  if (bytes && (!start || (allocation && !allocation->on_host))) {
-    return refuse(CUDA_ERROR_INVALID_VALUE, "the host pointer is %s", describe_address(id_of(start)));
+Endpoint anywhere(CUdeviceptr address) {
+  return {address, CU_MEMORYTYPE_UNIFIED, !is_driver_address(address)};
+}
+
+CUresult check_range(const Endpoint& end, size_t bytes) {
+  if (bytes == 0 || (end.is_pageable && end.address)) return CUDA_SUCCESS;
+  const Allocation* allocation = allocation_holding(end.address, bytes);
+  if (!allocation) {
+    return refuse(CUDA_ERROR_INVALID_VALUE, "no allocation holds the %zu bytes %s", bytes,
+                  describe_address(end.address));
   }
-  return is_pinned ? check_device_range(id_of(start), bytes) : CUDA_SUCCESS;
+  if (end.type == CU_MEMORYTYPE_HOST && !allocation->on_host) {
+    return refuse(CUDA_ERROR_INVALID_VALUE, "the host pointer is %s", describe_address(end.address));
+  }
+  return CUDA_SUCCESS;
 }
 
-// Queues a write to `bytes` at `target`, reading as many at `source`; either is 0 for memory that is not the
-// driver's. Freeing waits only for its own device, so the ranges are checked again when their turn comes.
-template <class Write>
-CUresult enqueue_write(CUstream handle, CUdeviceptr target, CUdeviceptr source, size_t bytes, Write write) {
+// A node is not staged: it reads and writes pageable memory whenever it runs.
+CUresult record_transfer(Stream& stream, const Transfer& transfer) {
+  Node node;
+  node.type = transfer.element_bytes ? CU_GRAPH_NODE_TYPE_MEMSET : CU_GRAPH_NODE_TYPE_MEMCPY;
+  node.transfer = transfer;
+  node.transfer.device = stream.device;
+  return record(stream, std::move(node));
+}
+
+CUresult issue(CUstream handle, Transfer transfer) {
   Stream* stream;
-  RETURN_IF_FAILED(resolve(handle, stream));
-  if (bytes == 0) return CUDA_SUCCESS;
-  enqueue(*stream, [=, write = std::move(write)](long long) {
-    for (const CUdeviceptr start : {target, source}) {
-      if (!start || allocation_holding(start, bytes)) continue;
-      raise_fault(CUDA_ERROR_ILLEGAL_ADDRESS, "a copy or fill touched memory %s", describe_address(start));
-      return true;
-    }
-    write();
+  RETURN_IF_FAILED(resolve_recordable(handle, stream));
+  if (transfer.bytes == 0) return CUDA_SUCCESS;
+  if (stream->capture) return record_transfer(*stream, transfer);
+  const char* const start = as_pointer(transfer.source.address);
+  std::vector<char> staged(start, start + (transfer.source.is_pageable ? transfer.bytes : 0));
+  enqueue(*stream, [transfer, staged = std::move(staged)](long long) mutable {
+    if (!staged.empty()) transfer.source.address = id_of(staged.data());
+    run_transfer(transfer);
     return true;
   });
-  return wait_for_room(*stream);
+  return transfer.target.is_pageable ? cuStreamSynchronize(handle) : wait_for_room(*stream);
+}
+
+CUresult copy_between(Endpoint target, Endpoint source, size_t bytes, CUstream stream) {
+  RETURN_IF_FAILED(check_range(target, bytes));
+  RETURN_IF_FAILED(check_range(source, bytes));
+  const CUdeviceptr to = target.address, from = source.address;
+  if (to != from && to < from + bytes && from < to + bytes) {
+    return refuse(CUDA_ERROR_INVALID_VALUE, "the source and the destination overlap");
+  }
+  return issue(stream, {target, source, bytes});
 }
 
 template <class Element>
 CUresult fill(CUdeviceptr target, Element value, size_t count, CUstream stream) {
   if (target % sizeof(Element))
     return refuse(CUDA_ERROR_INVALID_VALUE, "the address is not aligned to the element");
-  RETURN_IF_FAILED(check_device_range(target, count * sizeof(Element)));
-  return enqueue_write(stream, target, 0, count * sizeof(Element), [=] {
-    for (size_t i = 0; i < count; ++i) reinterpret_cast<Element*>(target)[i] = value;
-  });
+  RETURN_IF_FAILED(check_range(on_device(target), count * sizeof(Element)));
+  return issue(stream, {on_device(target), {}, count * sizeof(Element), sizeof(Element), value});
 }
 
 }  // namespace
+
+void run_transfer(const Transfer& transfer) {
+  for (const Endpoint& end : {transfer.target, transfer.source}) {
+    if (!end.address || end.is_pageable || allocation_holding(end.address, transfer.bytes)) continue;
+    return raise_fault(CUDA_ERROR_ILLEGAL_ADDRESS, "a copy or fill touched memory %s",
+                       describe_address(end.address));
+  }
+  char* const target = as_pointer(transfer.target.address);
+  if (transfer.element_bytes == 0) {
+    memmove(target, as_pointer(transfer.source.address), transfer.bytes);
+  } else if (transfer.element_bytes == 1) {
+    memset(target, transfer.value, transfer.bytes);
+  } else {
+    for (size_t i = 0; i < transfer.bytes / sizeof(unsigned); ++i) {
+      reinterpret_cast<unsigned*>(target)[i] = transfer.value;
+    }
+  }
+}
+
 }  // namespace simdriver
 
 using namespace simdriver;
 
+CUresult cuMemcpyAsync(CUdeviceptr target, CUdeviceptr source, size_t bytes, CUstream stream) {
+  return copy_between(anywhere(target), anywhere(source), bytes, stream);
+}
+
 CUresult cuMemcpyHtoDAsync(CUdeviceptr target, const void* source, size_t bytes, CUstream stream) {
-  bool is_pinned;
-  RETURN_IF_FAILED(check_device_range(target, bytes));
-  RETURN_IF_FAILED(check_host_range(source, bytes, is_pinned));
-  if (is_pinned) return cuMemcpyDtoDAsync(target, id_of(source), bytes, stream);
-  const char* const start = static_cast<const char*>(source);
-  return enqueue_write(stream, target, 0, bytes, [=, staged = std::vector<char>(start, start + bytes)] {
-    memcpy(as_pointer(target), staged.data(), bytes);
-  });
+  return copy_between(on_device(target), on_host(source), bytes, stream);
 }
 
 CUresult cuMemcpyHtoD(CUdeviceptr target, const void* source, size_t bytes) {
@@ -77,13 +116,7 @@ CUresult cuMemcpyHtoD(CUdeviceptr target, const void* source, size_t bytes) {
 }
 
 CUresult cuMemcpyDtoHAsync(void* target, CUdeviceptr source, size_t bytes, CUstream stream) {
-  bool is_pinned;
-  RETURN_IF_FAILED(check_device_range(source, bytes));
-  RETURN_IF_FAILED(check_host_range(target, bytes, is_pinned));
-  if (is_pinned) return cuMemcpyDtoDAsync(id_of(target), source, bytes, stream);
-  RETURN_IF_FAILED(
-      enqueue_write(stream, 0, source, bytes, [=] { memcpy(target, as_pointer(source), bytes); }));
-  return cuStreamSynchronize(stream);
+  return copy_between(on_host(target), on_device(source), bytes, stream);
 }
 
 CUresult cuMemcpyDtoH(void* target, CUdeviceptr source, size_t bytes) {
@@ -93,13 +126,7 @@ CUresult cuMemcpyDtoH(void* target, CUdeviceptr source, size_t bytes) {
 }
 
 CUresult cuMemcpyDtoDAsync(CUdeviceptr target, CUdeviceptr source, size_t bytes, CUstream stream) {
-  RETURN_IF_FAILED(check_device_range(target, bytes));
-  RETURN_IF_FAILED(check_device_range(source, bytes));
-  if (target != source && target < source + bytes && source < target + bytes) {
-    return refuse(CUDA_ERROR_INVALID_VALUE, "the source and the destination overlap");
-  }
-  return enqueue_write(stream, target, source, bytes,
-                       [=] { memmove(as_pointer(target), as_pointer(source), bytes); });
+  return copy_between(on_device(target), on_device(source), bytes, stream);
 }
 
 CUresult cuMemcpyDtoD(CUdeviceptr target, CUdeviceptr source, size_t bytes) {

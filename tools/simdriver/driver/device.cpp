@@ -1,5 +1,6 @@
 #include "device.h"
 
+#include "capture.h"
 #include "memory.h"
 #include "module.h"
 #include "stream.h"
@@ -86,6 +87,7 @@ CUresult get_context_device(CUdevice* device, CUcontext context) {
 CUresult synchronize_context(CUcontext context) {
   CUdevice device;
   RETURN_IF_FAILED(get_context_device(&device, context));
+  RETURN_IF_FAILED(check_no_capture(device));
   return synchronize_device(device);
 }
 

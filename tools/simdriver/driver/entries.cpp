@@ -1,5 +1,6 @@
 #include "entries.h"
 
+#include "capture.h"
 #include "device.h"
 #include "graph.h"
 
@@ -13,7 +14,8 @@ enum Policy : unsigned {
   kNeedsInit = 1,
   kNeedsContext = 2,
   kFailsAfterFault = 4,
-  kReleases = 8,  // Takes effect even after a fault, so that a fault does not also count as a leak.
+  kReleases = 8,          // Takes effect even after a fault, so that a fault does not also count as a leak.
+  kUnsafeInCapture = 16,  // Only a relaxed capture allows it.
   kOnDevice = kNeedsInit | kFailsAfterFault,
   kInContext = kOnDevice | kNeedsContext,
 };
@@ -47,6 +49,7 @@ CUresult admit(const Entry& entry) {
   if (entry.policy & kNeedsInit && !initialised)
     return refuse(CUDA_ERROR_NOT_INITIALIZED, "call cuInit first");
   if (entry.policy & kNeedsContext) RETURN_IF_FAILED(require_context());
+  if (entry.policy & kUnsafeInCapture) RETURN_IF_FAILED(check_only_relaxed_captures());
   return entry.policy & kFailsAfterFault && !(entry.policy & kReleases) ? fault.error : CUDA_SUCCESS;
 }
 
@@ -104,18 +107,20 @@ const Entry kEntries[] = {
     entry<get_context_device>("cuCtxGetDevice", kNeedsInit, 13000),
     ENTRY(cuCtxSynchronize, kOnDevice),
     entry<synchronize_context>("cuCtxSynchronize", kOnDevice, 13000),
-    ENTRY(cuModuleLoadData, kInContext),
+    ENTRY(cuModuleLoadData, kInContext | kUnsafeInCapture),
     ENTRY(cuModuleGetFunction, kInContext),
     ENTRY(cuFuncGetAttribute, kInContext),
     ENTRY(cuFuncSetAttribute, kInContext),
     ENTRY(cuFuncGetParamInfo, kInContext),
-    ENTRY(cuMemAlloc, kInContext),
-    ENTRY(cuMemHostAlloc, kInContext),
+    ENTRY(cuMemAlloc, kInContext | kUnsafeInCapture),
+    ENTRY(cuMemAllocAsync, kInContext),
+    ENTRY(cuMemHostAlloc, kInContext | kUnsafeInCapture),
     ENTRY(cuMemGetInfo, kInContext),
     ENTRY(cuMemHostGetDevicePointer, kInContext),
     ENTRY(cuMemcpyHtoD, kInContext),
     ENTRY(cuMemcpyDtoH, kInContext),
     ENTRY(cuMemcpyDtoD, kInContext),
+    ENTRY(cuMemcpyAsync, kInContext),
     ENTRY(cuMemcpyHtoDAsync, kInContext),
     ENTRY(cuMemcpyDtoHAsync, kInContext),
     ENTRY(cuMemcpyDtoDAsync, kInContext),
@@ -126,17 +131,21 @@ const Entry kEntries[] = {
     ENTRY(cuStreamCreate, kInContext),
     ENTRY(cuEventCreate, kInContext),
     ENTRY(cuLaunchKernel, kInContext),
+    ENTRY(cuLaunchHostFunc, kInContext),
     ENTRY(cuGraphInstantiateWithFlags, kInContext),
     ENTRY(cuGraphExecKernelNodeSetParams, kInContext),
     ENTRY(cuGraphUpload, kInContext),
     ENTRY(cuGraphLaunch, kInContext),
     ENTRY(cuPointerGetAttribute, kOnDevice),
-    ENTRY(cuStreamSynchronize, kOnDevice),
-    ENTRY(cuStreamQuery, kOnDevice),
+    ENTRY(cuStreamSynchronize, kOnDevice | kUnsafeInCapture),
+    ENTRY(cuStreamQuery, kOnDevice | kUnsafeInCapture),
     ENTRY(cuStreamWaitEvent, kOnDevice),
+    ENTRY(cuStreamBeginCapture, kOnDevice),
+    ENTRY(cuStreamEndCapture, kOnDevice),
+    ENTRY(cuStreamIsCapturing, kOnDevice),
     ENTRY(cuEventRecord, kOnDevice),
-    ENTRY(cuEventQuery, kOnDevice),
-    ENTRY(cuEventSynchronize, kOnDevice),
+    ENTRY(cuEventQuery, kOnDevice | kUnsafeInCapture),
+    ENTRY(cuEventSynchronize, kOnDevice | kUnsafeInCapture),
     entry<cuEventElapsedTime_v2>("cuEventElapsedTime", kOnDevice),
     ENTRY(cuGraphCreate, kOnDevice),
     ENTRY(cuGraphConditionalHandleCreate, kOnDevice),
@@ -144,15 +153,20 @@ const Entry kEntries[] = {
     ENTRY(cuGraphAddEmptyNode, kOnDevice),
     ENTRY(cuGraphAddHostNode, kOnDevice),
     ENTRY(cuGraphAddEventRecordNode, kOnDevice),
+    ENTRY(cuGraphAddChildGraphNode, kOnDevice),
+    ENTRY(cuGraphChildGraphNodeGetGraph, kOnDevice),
+    ENTRY(cuGraphMemcpyNodeGetParams, kOnDevice),
+    ENTRY(cuGraphMemsetNodeGetParams, kOnDevice),
     ENTRY(cuGraphGetNodes, kOnDevice),
     ENTRY(cuGraphNodeGetType, kOnDevice),
     entry<add_node_without_edge_data>("cuGraphAddNode", kOnDevice),
     entry<cuGraphAddNode_v2>("cuGraphAddNode", kOnDevice, 12030),
     entry<get_edges_without_data>("cuGraphGetEdges", kOnDevice),
     entry<cuGraphGetEdges_v2>("cuGraphGetEdges", kOnDevice, 12030),
-    ENTRY(cuModuleUnload, kInContext | kReleases),
-    ENTRY(cuMemFree, kInContext | kReleases),
-    ENTRY(cuMemFreeHost, kInContext | kReleases),
+    ENTRY(cuModuleUnload, kInContext | kReleases | kUnsafeInCapture),
+    ENTRY(cuMemFree, kInContext | kReleases | kUnsafeInCapture),
+    ENTRY(cuMemFreeAsync, kInContext | kReleases),
+    ENTRY(cuMemFreeHost, kInContext | kReleases | kUnsafeInCapture),
     ENTRY(cuStreamDestroy, kOnDevice | kReleases),
     ENTRY(cuEventDestroy, kOnDevice | kReleases),
     ENTRY(cuGraphDestroy, kOnDevice | kReleases),

@@ -41,6 +41,11 @@ constexpr ErrorText kErrors[] = {
     ERROR_ROW(CUDA_ERROR_NOT_PERMITTED, "operation not permitted"),
     ERROR_ROW(CUDA_ERROR_NOT_SUPPORTED, "operation not supported"),
     ERROR_ROW(CUDA_ERROR_SYSTEM_DRIVER_MISMATCH, "the driver's parts are of different versions"),
+    ERROR_ROW(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, "operation not permitted when stream is capturing"),
+    ERROR_ROW(CUDA_ERROR_STREAM_CAPTURE_INVALIDATED,
+              "operation failed due to a previous error during capture"),
+    ERROR_ROW(CUDA_ERROR_STREAM_CAPTURE_IMPLICIT, "the legacy stream would depend on a capturing stream"),
+    ERROR_ROW(CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD, "the capture was begun on another thread"),
     ERROR_ROW(CUDA_ERROR_UNKNOWN, "unknown error"),
 };
 #undef ERROR_ROW

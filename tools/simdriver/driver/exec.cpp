@@ -34,6 +34,7 @@ CUresult add_region(const Graph& graph, unsigned owner, Exec& exec) {
       if (!function) return refuse_unloaded();
       exec.modules.insert(function->module);
     }
+    if (node.allocation) return refuse(CUDA_ERROR_NOT_SUPPORTED, "running allocation nodes is not simulated");
     if (node.event) exec.recorded_events.push_back(node.event);
     for (const unsigned dependency : node.dependencies) {
       program.steps[first + dependency].successors.push_back(program.steps.size());
@@ -81,7 +82,8 @@ CUresult cuGraphInstantiateWithFlags(CUgraphExec* handle, CUgraph graph_handle, 
   Graph* graph = find(graphs, id_of(graph_handle));
   if (!graph) return refuse_stale("graph");
   if (flags) return refuse(CUDA_ERROR_NOT_SUPPORTED, "flags %#llx are not simulated", flags);
-  if (graph->parent) return refuse(CUDA_ERROR_INVALID_VALUE, "a body cannot be instantiated on its own");
+  if (graph->parent)
+    return refuse(CUDA_ERROR_INVALID_VALUE, "a body or child cannot be instantiated on its own");
   if (find(execs, graph->sole_exec)) {
     return refuse(CUDA_ERROR_NOT_SUPPORTED,
                   "a graph with a conditional node has at most one live executable");
@@ -112,7 +114,7 @@ CUresult cuGraphExecKernelNodeSetParams(CUgraphExec handle, CUgraphNode node,
   if (!place)
     return refuse(CUDA_ERROR_INVALID_VALUE, "an update names a node of the source graph, so keep that graph");
   if (graphs[place->graph].parent) {
-    return refuse(CUDA_ERROR_NOT_SUPPORTED, "updating a node inside a body is not known to work");
+    return refuse(CUDA_ERROR_NOT_SUPPORTED, "updating a node inside a body or child is not known to work");
   }
   if (place->graph != exec->graph || place->position >= exec->program->regions[0].count) {
     return refuse(CUDA_ERROR_INVALID_VALUE, "the executable was not instantiated from this node");

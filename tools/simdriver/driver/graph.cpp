@@ -2,6 +2,8 @@
 
 #include <set>
 
+#include "child.h"
+#include "memory.h"
 #include "stream.h"
 
 namespace simdriver {
@@ -46,37 +48,19 @@ CUresult add_node(CUgraphNode* handle, CUgraph graph_handle, const CUgraphNode* 
                   CUgraphNodeType type, Fill fill) {
   Graph* graph = find(graphs, id_of(graph_handle));
   if (!graph) return refuse_stale("graph");
-  if (graph->parent && !allowed_in_body(type)) {
-    return refuse(
-        CUDA_ERROR_INVALID_VALUE,
-        "a body holds only kernel, empty, memcpy, memset, child-graph and conditional nodes, not type %d",
-        type);
-  }
+  RETURN_IF_FAILED(check_type_allowed(*graph, type));
   Node node;
   node.type = type;
-  node.id = new_id();
   RETURN_IF_FAILED(find_dependencies(id_of(graph_handle), dependencies, count, node.dependencies));
   RETURN_IF_FAILED(fill(node, *graph));
-  node_places[node.id] = {id_of(graph_handle), static_cast<unsigned>(graph->nodes.size())};
-  *handle = handle_of<CUgraphNode>(node.id);
-  graph->nodes.push_back(std::move(node));
+  *handle = append_node(id_of(graph_handle), std::move(node));
   return CUDA_SUCCESS;
-}
-
-CUresult check_same_context(const Graph& graph, int device) {
-  if (graph.device == kNoDevice || graph.device == device) return CUDA_SUCCESS;
-  return refuse(CUDA_ERROR_INVALID_VALUE, "everything in a body must be in its conditional node's context");
 }
 
 CUresult fill_kernel(Node& node, const Graph& graph, const CUDA_KERNEL_NODE_PARAMS& parameters) {
   RETURN_IF_FAILED(require_context());
   RETURN_IF_FAILED(prepare_launch(parameters, node.launch));
   return check_same_context(graph, node.launch.device);
-}
-
-CUresult fill_host(Node& node, CUhostFn function, void* argument) {
-  node.host = {function, argument};
-  return function ? CUDA_SUCCESS : refuse(CUDA_ERROR_INVALID_VALUE, "the host function is null");
 }
 
 CUresult fill_event_record(Node& node, CUevent event) {
@@ -106,6 +90,7 @@ bool encloses(Id outer, Id graph) {
 }
 
 CUresult fill_conditional(Node& node, Id graph, CUDA_CONDITIONAL_NODE_PARAMS& parameters) {
+  if (graphs[graph].is_child) return refuse_in_child();
   RETURN_IF_FAILED(check_body_count(parameters.type, parameters.size));
   ConditionalHandle* handle = find(conditional_handles, parameters.handle);
   if (!handle || !encloses(handle->graph, graph)) {
@@ -150,6 +135,10 @@ CUresult fill_from(Node& node, Id graph, CUgraphNodeParams& parameters) {
     case CU_GRAPH_NODE_TYPE_EVENT_RECORD:
       RETURN_IF_FAILED(check_rest_is_zero(&parameters.eventRecord + 1));
       return fill_event_record(node, parameters.eventRecord.event);
+    case CU_GRAPH_NODE_TYPE_GRAPH:
+      // The ownership is among the rest, since only cloning is simulated.
+      RETURN_IF_FAILED(check_rest_is_zero(&parameters.graph.graph + 1));
+      return fill_child(node, graph, parameters.graph.graph);
     case CU_GRAPH_NODE_TYPE_CONDITIONAL:
       RETURN_IF_FAILED(check_rest_is_zero(&parameters.conditional + 1));
       return fill_conditional(node, graph, parameters.conditional);
@@ -158,32 +147,46 @@ CUresult fill_from(Node& node, Id graph, CUgraphNodeParams& parameters) {
   }
 }
 
+}  // namespace
+
+CUresult check_type_allowed(const Graph& graph, CUgraphNodeType type) {
+  if (!graph.is_in_body() || allowed_in_body(type)) return CUDA_SUCCESS;
+  return refuse(
+      CUDA_ERROR_INVALID_VALUE,
+      "a body holds only kernel, empty, memcpy, memset, child-graph and conditional nodes, not type %d",
+      type);
+}
+
+CUresult check_same_context(const Graph& graph, int device) {
+  if (!graph.is_in_body() || graph.device == device) return CUDA_SUCCESS;
+  return refuse(CUDA_ERROR_INVALID_VALUE, "everything in a body must be in its conditional node's context");
+}
+
+CUresult fill_host(Node& node, CUhostFn function, void* argument) {
+  node.host = {function, argument};
+  return function ? CUDA_SUCCESS : refuse(CUDA_ERROR_INVALID_VALUE, "the host function is null");
+}
+
+CUgraphNode append_node(Id graph, Node node) {
+  std::vector<Node>& nodes = graphs[graph].nodes;
+  node.id = new_id();
+  node_places[node.id] = {graph, static_cast<unsigned>(nodes.size())};
+  return handle_of<CUgraphNode>(nodes.emplace_back(std::move(node)).id);
+}
+
 void destroy_graph(Id id) {
   for (const Node& node : graphs[id].nodes) {
     for (const CUgraph body : node.bodies) destroy_graph(id_of(body));
+    if (node.type == CU_GRAPH_NODE_TYPE_MEM_ALLOC) free_without_waiting(node.allocation);
     node_places.erase(node.id);
   }
   for (const Id handle : graphs[id].handles) conditional_handles.erase(handle);
   graphs.erase(id);
 }
 
-// The protocol of the calls that list things: with no array they count, and otherwise they fill it, padded
-// with null.
-void copy_list(const std::vector<Id>& ids, CUgraphNode* array, size_t capacity, size_t* count) {
-  for (size_t i = 0; array && i < capacity; ++i)
-    array[i] = handle_of<CUgraphNode>(i < ids.size() ? ids[i] : 0);
-  *count = array && capacity < ids.size() ? capacity : ids.size();
-}
-
-}  // namespace
-
 CUresult add_node_without_edge_data(CUgraphNode* handle, CUgraph graph, const CUgraphNode* dependencies,
                                     size_t count, CUgraphNodeParams* parameters) {
   return cuGraphAddNode_v2(handle, graph, dependencies, nullptr, count, parameters);
-}
-
-CUresult get_edges_without_data(CUgraph graph, CUgraphNode* from, CUgraphNode* to, size_t* count) {
-  return cuGraphGetEdges_v2(graph, from, to, nullptr, count);
 }
 
 }  // namespace simdriver
@@ -201,7 +204,8 @@ CUresult cuGraphCreate(CUgraph* handle, unsigned flags) {
 CUresult cuGraphDestroy(CUgraph handle) {
   const Graph* graph = find(graphs, id_of(handle));
   if (!graph) return refuse_stale("graph");
-  if (graph->parent) return refuse(CUDA_ERROR_INVALID_VALUE, "a body belongs to its node, and dies with it");
+  if (graph->parent)
+    return refuse(CUDA_ERROR_INVALID_VALUE, "a body or child graph belongs to its node, and dies with it");
   destroy_graph(id_of(handle));
   return CUDA_SUCCESS;
 }
@@ -253,45 +257,14 @@ CUresult cuGraphAddHostNode(CUgraphNode* handle, CUgraph graph, const CUgraphNod
                   [&](Node& node, Graph&) { return fill_host(node, parameters->fn, parameters->userData); });
 }
 
+CUresult cuGraphAddChildGraphNode(CUgraphNode* handle, CUgraph graph, const CUgraphNode* dependencies,
+                                  size_t count, CUgraph child) {
+  return add_node(handle, graph, dependencies, count, CU_GRAPH_NODE_TYPE_GRAPH,
+                  [&](Node& node, Graph&) { return fill_child(node, id_of(graph), child); });
+}
+
 CUresult cuGraphAddEventRecordNode(CUgraphNode* handle, CUgraph graph, const CUgraphNode* dependencies,
                                    size_t count, CUevent event) {
   return add_node(handle, graph, dependencies, count, CU_GRAPH_NODE_TYPE_EVENT_RECORD,
                   [&](Node& node, Graph&) { return fill_event_record(node, event); });
-}
-
-CUresult cuGraphGetNodes(CUgraph handle, CUgraphNode* nodes, size_t* count) {
-  const Graph* graph = find(graphs, id_of(handle));
-  if (!graph) return refuse_stale("graph");
-  std::vector<Id> ids;
-  for (const Node& node : graph->nodes) ids.push_back(node.id);
-  copy_list(ids, nodes, *count, count);
-  return CUDA_SUCCESS;
-}
-
-CUresult cuGraphGetEdges_v2(CUgraph handle, CUgraphNode* from, CUgraphNode* to, CUgraphEdgeData* edge_data,
-                            size_t* count) {
-  const Graph* graph = find(graphs, id_of(handle));
-  if (!graph) return refuse_stale("graph");
-  if (!from != !to || (edge_data && !from)) {
-    return refuse(CUDA_ERROR_INVALID_VALUE, "`from` and `to` go together, and edge data needs both");
-  }
-  std::vector<Id> sources, targets;
-  for (const Node& node : graph->nodes) {
-    for (const unsigned dependency : node.dependencies) {
-      sources.push_back(graph->nodes[dependency].id);
-      targets.push_back(node.id);
-    }
-  }
-  const size_t capacity = *count;
-  copy_list(sources, from, capacity, count);
-  copy_list(targets, to, capacity, count);
-  if (edge_data) memset(edge_data, 0, capacity * sizeof *edge_data);
-  return CUDA_SUCCESS;
-}
-
-CUresult cuGraphNodeGetType(CUgraphNode handle, CUgraphNodeType* type) {
-  const NodePlace* place = find(node_places, id_of(handle));
-  if (!place) return refuse_stale("node");
-  *type = graphs[place->graph].nodes[place->position].type;
-  return CUDA_SUCCESS;
 }

@@ -1,5 +1,6 @@
 #include "launch.h"
 
+#include "capture.h"
 #include "device.h"
 #include "kernel.h"
 #include "module.h"
@@ -108,12 +109,18 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
                         CUstream stream_handle, void** arguments, void** extra) {
   Stream* stream;
   Launch launch;
-  RETURN_IF_FAILED(resolve(stream_handle, stream));
+  RETURN_IF_FAILED(resolve_recordable(stream_handle, stream));
   RETURN_IF_FAILED(prepare_launch({function, grid_x, grid_y, grid_z, block_x, block_y, block_z, shared_bytes,
                                    arguments, extra, nullptr, nullptr},
                                   launch));
   if (launch.device != stream->device) {
     return refuse(CUDA_ERROR_INVALID_HANDLE, "the function and the stream belong to different contexts");
+  }
+  if (stream->capture) {
+    Node node;
+    node.type = CU_GRAPH_NODE_TYPE_KERNEL;
+    node.launch = std::move(launch);
+    return record(*stream, std::move(node));
   }
   enqueue(*stream, [launch = std::move(launch)](long long) {
     run_kernel(launch, nullptr);

@@ -6,6 +6,7 @@
 #include <unistd.h>
 #include <wchar.h>
 
+#include "capture.h"
 #include "device.h"
 #include "stream.h"
 
@@ -132,6 +133,7 @@ void unmap(const Allocation& allocation) {
 
 CUresult free_allocation(uintptr_t start, bool on_host) {
   if (!start) return CUDA_SUCCESS;
+  invalidate_all_captures();
   if (const Allocation* allocation = find(allocations, start)) synchronize_device(allocation->device);
   // Looked up again, because other threads run during a wait.
   const Allocation* allocation = find(allocations, start);
@@ -139,8 +141,7 @@ CUresult free_allocation(uintptr_t start, bool on_host) {
     return refuse(CUDA_ERROR_INVALID_VALUE, "the pointer is not the start of a live %s allocation: it is %s",
                   on_host ? "host" : "device", describe_address(start));
   }
-  unmap(*allocation);
-  allocations.erase(start);
+  free_without_waiting(start);
   return CUDA_SUCCESS;
 }
 
@@ -176,6 +177,8 @@ const Allocation* allocation_holding(uintptr_t start, size_t bytes) {
   return offset < allocation.bytes && bytes <= allocation.bytes - offset ? &allocation : nullptr;
 }
 
+bool is_driver_address(uintptr_t address) { return heap_start && address - heap_start < kHeapBytes; }
+
 const char* describe_address(uintptr_t address) {
   static char text[256];
   const auto describe_if_near = [&](const Allocation& allocation, const char* remark) {
@@ -198,6 +201,11 @@ void check_canaries(size_t count, const char* suspect) {
   for (auto entry = allocations.rbegin(); entry != allocations.rend() && count; ++entry, --count) {
     check_canaries_of(entry->second, suspect);
   }
+}
+
+void free_without_waiting(uintptr_t start) {
+  if (const Allocation* allocation = find(allocations, start)) unmap(*allocation);
+  allocations.erase(start);
 }
 
 void free_allocations(int device) {

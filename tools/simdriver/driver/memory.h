@@ -19,6 +19,7 @@ struct Allocation {
   size_t bytes;
   int device;
   bool on_host;
+  bool is_being_freed = false;  // By cuMemFreeAsync, once its stream gets that far.
 };
 
 // Device and host allocations, by their start.
@@ -26,6 +27,9 @@ inline Table<Allocation>& allocations = *new Table<Allocation>;
 
 // The allocation that holds all of the range, if there is one.
 const Allocation* allocation_holding(uintptr_t start, size_t bytes);
+
+// Whether the address is in the range that allocations come from, live or not.
+bool is_driver_address(uintptr_t address);
 
 // Where an address is in relation to the allocations, live or freed. Valid until the next call.
 const char* describe_address(uintptr_t address);
@@ -36,6 +40,8 @@ void check_canaries(size_t count, const char* suspect);
 // Where the processor has protection keys, a thread can touch device memory only while it is in the driver.
 void allow_device_access(bool allowed);
 
+// Does nothing unless an allocation starts there.
+void free_without_waiting(uintptr_t start);
 void free_allocations(int device);
 
 // Address space that faults until some of it is made accessible.

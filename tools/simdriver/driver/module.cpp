@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <link.h>
 
+#include "capture.h"
 #include "device.h"
 #include "kernel.h"
 #include "stream.h"
@@ -118,6 +119,7 @@ CUresult cuModuleLoadData(CUmodule* handle, const void* image) {
 }
 
 CUresult cuModuleUnload(CUmodule handle) {
+  invalidate_all_captures();
   if (const Module* module = find(modules, id_of(handle))) synchronize_device(module->device);
   // Looked up again, because other threads run during a wait.
   const Module* module = find(modules, id_of(handle));

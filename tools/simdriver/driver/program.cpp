@@ -43,6 +43,12 @@ void ProgramRun::execute(unsigned step) {
   switch (node.type) {
     case CU_GRAPH_NODE_TYPE_CONDITIONAL:
       return branch(step);
+    case CU_GRAPH_NODE_TYPE_GRAPH:
+      return enter(program_->steps[step].bodies[0]);
+    case CU_GRAPH_NODE_TYPE_MEMCPY:
+    case CU_GRAPH_NODE_TYPE_MEMSET:
+      run_transfer(node.transfer);
+      break;
     case CU_GRAPH_NODE_TYPE_KERNEL: {
       const Launch* updated = find(updates_, step);
       run_kernel(updated ? *updated : node.launch, &conditions_);

@@ -14,10 +14,10 @@ struct Step {
   std::vector<unsigned> bodies;
 };
 
-// A graph or a body. Its steps are consecutive.
+// A graph, a body or a child graph. Its steps are consecutive.
 struct Region {
   unsigned first, count;
-  unsigned owner;  // The step of which it is a body.
+  unsigned owner;  // The step of which it is a body or the child.
 };
 
 // Never changed once it is built. Region 0 is the top level.

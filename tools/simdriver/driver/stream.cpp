@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "capture.h"
 #include "device.h"
 
 namespace simdriver {
@@ -44,7 +45,7 @@ CUresult query(const std::vector<Id>& work) {
 
 }  // namespace
 
-CUresult resolve(CUstream handle, Stream*& stream) {
+CUresult look_up(CUstream handle, Stream*& stream) {
   if (handle && handle != CU_STREAM_LEGACY && handle != CU_STREAM_PER_THREAD) {
     stream = find(streams, id_of(handle));
     return stream ? CUDA_SUCCESS : refuse_stale("stream");
@@ -53,6 +54,16 @@ CUresult resolve(CUstream handle, Stream*& stream) {
   const bool is_legacy = handle != CU_STREAM_PER_THREAD;
   stream = &default_stream((is_legacy ? legacy_streams : per_thread_streams)[current_device()], is_legacy);
   return CUDA_SUCCESS;
+}
+
+CUresult resolve_recordable(CUstream handle, Stream*& stream) {
+  RETURN_IF_FAILED(look_up(handle, stream));
+  return stream->is_legacy ? check_no_blocking_capture(stream->device) : CUDA_SUCCESS;
+}
+
+CUresult resolve(CUstream handle, Stream*& stream) {
+  RETURN_IF_FAILED(resolve_recordable(handle, stream));
+  return stream->capture ? refuse_in_capture(*stream) : CUDA_SUCCESS;
 }
 
 Id enqueue(Stream& stream, Task task, Id also_after) {
@@ -85,6 +96,9 @@ void stamp(Id id) {
 CUresult synchronize_device(int device) { return synchronize(pending_on(device)); }
 
 void destroy_streams_and_events(int device) {
+  for (auto& [id, stream] : streams) {
+    if (stream.device == device) discard_capture(stream);
+  }
   erase_where(streams, [&](const Stream& stream) { return stream.device == device; });
   erase_where(events, [&](const Event& event) { return event.device == device; });
 }
@@ -102,8 +116,9 @@ CUresult cuStreamCreate(CUstream* handle, unsigned flags) {
 }
 
 CUresult cuStreamDestroy(CUstream handle) {
-  const Stream* stream = find(streams, id_of(handle));
+  Stream* stream = find(streams, id_of(handle));
   if (!stream) return refuse_stale("stream");
+  discard_capture(*stream);
   if (!is_pending(stream->last)) blocking_work[stream->device].erase(stream->last);
   streams.erase(id_of(handle));
   return CUDA_SUCCESS;
@@ -128,6 +143,20 @@ CUresult cuStreamWaitEvent(CUstream handle, CUevent event_handle, unsigned flags
   if (!event) return refuse_stale("event");
   if (flags) return refuse(CUDA_ERROR_INVALID_VALUE, "the flags must be 0 outside stream capture");
   enqueue(*stream, [](long long) { return true; }, event->work);
+  return wait_for_room(*stream);
+}
+
+CUresult cuLaunchHostFunc(CUstream handle, CUhostFn function, void* argument) {
+  Stream* stream;
+  RETURN_IF_FAILED(resolve_recordable(handle, stream));
+  Node node;
+  node.type = CU_GRAPH_NODE_TYPE_HOST;
+  RETURN_IF_FAILED(fill_host(node, function, argument));
+  if (stream->capture) return record(*stream, std::move(node));
+  enqueue(*stream, [=](long long) {
+    function(argument);
+    return true;
+  });
   return wait_for_room(*stream);
 }
 

@@ -13,6 +13,7 @@ struct Stream {
   Id last = 0;
   size_t queued = 0;
   Id checkpoint = 0;  // Finished before the queue grows by another kQueueDepth.
+  Id capture = 0;
 };
 
 struct Event {
@@ -26,6 +27,12 @@ inline Table<Stream>& streams = *new Table<Stream>;
 inline Table<Event>& events = *new Table<Event>;
 
 // The stream that a handle names, which may be one of the current context's default streams.
+CUresult look_up(CUstream handle, Stream*& stream);
+
+// The same for work that a capture can record, which the caller does if the stream has one.
+CUresult resolve_recordable(CUstream handle, Stream*& stream);
+
+// The same for any other use, which invalidates a capture.
 CUresult resolve(CUstream handle, Stream*& stream);
 
 // Queues `task` behind the stream's work and `also_after`, and returns its Id.
