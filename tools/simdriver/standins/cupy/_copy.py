@@ -3,19 +3,13 @@
 A layout is a NumPy array whose address is a device's. NumPy does the arithmetic of views on it, and must never read it.
 """
 
-import functools
-from pathlib import Path
 from types import SimpleNamespace
-from typing import Any
 
 import numpy as np
 
-from graphrt.toolchain.nvrtc import compile_cubin
-
+from . import _kernels
 from .cuda import MemoryPointer, alloc, get_current_stream
-from .cuda.driver import call, current_device_id
-
-_BLOCK = 64
+from .cuda.driver import call
 
 
 def layout(
@@ -41,6 +35,7 @@ def upload(host: np.ndarray) -> np.ndarray:
 
 def copy_from_host(target: np.ndarray, host: np.ndarray) -> None:
     """Broadcasts `host`, which has the target's dtype."""
+    _refuse_under_capture("H2D")
     if target.flags.c_contiguous:
         dense = np.ascontiguousarray(np.broadcast_to(host, target.shape))
         if dense.nbytes:
@@ -51,6 +46,7 @@ def copy_from_host(target: np.ndarray, host: np.ndarray) -> None:
 
 def copy_to_host(source: np.ndarray) -> np.ndarray:
     """Waits for the current stream."""
+    _refuse_under_capture("D2H")
     host = np.empty(source.shape, source.dtype)
     if not source.flags.c_contiguous:
         source = _dense_copy(source)
@@ -60,22 +56,46 @@ def copy_to_host(source: np.ndarray) -> np.ndarray:
 
 
 def copy_on_device(target: np.ndarray, source: np.ndarray) -> None:
-    """Broadcasts `source`, which has the target's dtype."""
-    if np.may_share_memory(target, source):
-        source = _dense_copy(source)
-    source = np.broadcast_to(source, target.shape)
-    stream = get_current_stream().ptr
-    if target.size == 0:
+    """Broadcasts and casts `source`."""
+    if target.size == 0 or _is_same_view(target, source):
         return
-    if target.flags.c_contiguous and source.flags.c_contiguous:
-        call("cuMemcpyDtoDAsync", target.ctypes.data, source.ctypes.data, target.nbytes, stream)
-        return
-    table = upload(np.array([target.shape, target.strides, source.strides], np.int64))
-    addresses = [target.ctypes.data, source.ctypes.data, table.ctypes.data]
-    values = np.array([*addresses, target.ndim, target.size, target.itemsize], np.int64)
-    arguments = values.ctypes.data + values.itemsize * np.arange(len(values))
-    grid = -(-target.size // _BLOCK)
-    call("cuLaunchKernel", _kernel(current_device_id()), grid, 1, 1, _BLOCK, 1, 1, 0, stream, arguments.ctypes.data, 0)
+    source = np.broadcast_to(safe_to_read(source, target), target.shape)
+    if source.dtype == target.dtype and target.flags.c_contiguous and source.flags.c_contiguous:
+        # As CuPy does, this leaves the direction to the driver, so a captured node does not state it.
+        call("cuMemcpyAsync", target.ctypes.data, source.ctypes.data, target.nbytes, get_current_stream().ptr)
+    elif source.dtype == target.dtype:
+        _kernels.copy(target, source)
+    elif source.dtype in _kernels.TYPES and target.dtype in _kernels.TYPES:
+        _kernels.elementwise("cast", source.dtype, target, source)
+    elif get_current_stream().is_capturing():
+        raise NotImplementedError(f"the stand-in for CuPy cannot capture a cast from {source.dtype} to {target.dtype}")
+    else:
+        copy_from_host(target, copy_to_host(source).astype(target.dtype))
+
+
+def fill(target: np.ndarray, value: np.ndarray) -> None:
+    """`value` is one item on the host, of the target's dtype."""
+    if target.flags.c_contiguous and not any(value.tobytes()):
+        clear(target)
+    elif value.nbytes <= _kernels.MAX_SCALAR_BYTES:
+        _kernels.copy(target, value[()])
+    else:
+        copy_from_host(target, value)
+
+
+def clear(dense: np.ndarray) -> None:
+    if dense.nbytes:
+        call("cuMemsetD8Async", dense.ctypes.data, 0, dense.nbytes, get_current_stream().ptr)
+
+
+def safe_to_read(source: np.ndarray, target: np.ndarray) -> np.ndarray:
+    """`source`, or a copy if writing one item of `target` could change another of `source`."""
+    overlaps = np.may_share_memory(target, source) and not _is_same_view(target, source)
+    return _dense_copy(source) if overlaps else source
+
+
+def _is_same_view(a: np.ndarray, b: np.ndarray) -> bool:
+    return (a.ctypes.data, a.shape, a.strides, a.dtype) == (b.ctypes.data, b.shape, b.strides, b.dtype)
 
 
 def _dense_copy(source: np.ndarray) -> np.ndarray:
@@ -84,7 +104,6 @@ def _dense_copy(source: np.ndarray) -> np.ndarray:
     return dense
 
 
-@functools.cache
-def _kernel(device_id: int) -> Any:
-    cubin = compile_cubin(Path(__file__).with_name("strided_copy.cu").read_text(), "sm_90").binary
-    return call("cuModuleGetFunction", call("cuModuleLoadData", cubin), b"cupy_strided_copy")
+def _refuse_under_capture(direction: str) -> None:
+    if get_current_stream().is_capturing():
+        raise RuntimeError(f"the current stream is capturing, so {direction} transfers are disallowed")

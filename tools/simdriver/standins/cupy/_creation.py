@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from . import _copy
 from ._ndarray import Shape, ndarray
 from .cuda import ExternalStream, MemoryPointer, Stream, UnownedMemory, get_current_stream
 
@@ -15,8 +16,16 @@ def empty(shape: Shape, dtype: DTypeLike = float, order: str = "C") -> ndarray:
 
 def zeros(shape: Shape, dtype: DTypeLike = float, order: str = "C") -> ndarray:
     result = empty(shape, dtype, order)
-    result.set(np.zeros(result.shape, dtype))
+    _copy.clear(result._layout)
     return result
+
+
+def empty_like(prototype: ndarray, dtype: DTypeLike | None = None) -> ndarray:
+    return empty(prototype.shape, prototype.dtype if dtype is None else dtype, _order_of(prototype))
+
+
+def zeros_like(a: ndarray, dtype: DTypeLike | None = None) -> ndarray:
+    return zeros(a.shape, a.dtype if dtype is None else dtype, _order_of(a))
 
 
 def asarray(a: Any, dtype: DTypeLike | None = None, order: str | None = None, *, blocking: bool = False) -> ndarray:
@@ -31,10 +40,11 @@ def array(
     if isinstance(obj, ndarray):
         if dtype is None or np.dtype(dtype) == obj.dtype:
             return obj if not copy and (order in "AK" or obj.flags[order]) else obj.copy(order)
-        obj = obj.get()
+        converted = empty(obj.shape, dtype, _order_of(obj) if order in "AK" else order)
+        converted[...] = obj
+        return converted
     host = np.asarray(obj, dtype, order)
-    in_fortran_order = host.flags.f_contiguous and not host.flags.c_contiguous
-    result = empty(host.shape, host.dtype.newbyteorder("="), "F" if in_fortran_order else "C")
+    result = empty(host.shape, host.dtype.newbyteorder("="), _order_of(host))
     result.set(host.astype(result.dtype, copy=False))
     if blocking:
         get_current_stream().synchronize()
@@ -45,6 +55,10 @@ def asnumpy(a: Any, stream: Stream | None = None, order: Any = "C", out: np.ndar
     if hasattr(a, "__cuda_array_interface__"):
         return asarray(a).get(stream, order, out)
     return np.asarray(a, order=order)
+
+
+def _order_of(a: ndarray | np.ndarray) -> str:
+    return "F" if a.flags.f_contiguous and not a.flags.c_contiguous else "C"
 
 
 def _wrap(owner: Any) -> ndarray:

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from . import _copy, _dlpack
+from ._operators import Operators
 from .cuda import Device, ExternalStream, MemoryPointer, Stream, alloc, get_current_stream
 
 Shape = int | Sequence[int]
@@ -19,7 +20,7 @@ _LEGACY_STREAM = 1  # Both export protocols forbid 0.
 _NO_ORDERING = -1
 
 
-class ndarray:
+class ndarray(Operators):
     def __init__(
         self,
         shape: Shape,
@@ -84,7 +85,13 @@ class ndarray:
         return self.get().tolist()
 
     def fill(self, value: Any) -> None:
-        self[...] = value
+        if np.ndim(value):
+            raise ValueError(f"non-scalar {type(value).__module__}.{type(value).__name__} cannot be used for fill")
+        with self.device:
+            if isinstance(value, ndarray):
+                _copy.copy_on_device(self._layout, value._layout)
+            else:
+                _copy.fill(self._layout, np.asarray(value).astype(self.dtype))
 
     def copy(self, order: str = "C") -> ndarray:
         if order in "AK":
@@ -103,13 +110,12 @@ class ndarray:
         return self._view(self._layout[parts if Ellipsis in parts else (*parts, Ellipsis)])
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        target = self[key]._layout
+        target = self[key]
+        if not isinstance(value, ndarray):
+            target.fill(value)
+            return
         with self.device:
-            if isinstance(value, ndarray) and value.dtype == self.dtype:
-                _copy.copy_on_device(target, value._layout)
-            else:
-                host = np.asarray(value.get() if isinstance(value, ndarray) else value)
-                _copy.copy_from_host(target, host.astype(self.dtype))
+            _copy.copy_on_device(target._layout, value._layout)
 
     def __len__(self) -> int:
         return len(self._layout)

@@ -1,7 +1,17 @@
 """Devices, streams and memory."""
 
 from .device import Device
-from .memory import BaseMemory, Memory, MemoryPointer, MemoryPool, UnownedMemory, alloc
+from .memory import (
+    BaseMemory,
+    Memory,
+    MemoryPointer,
+    MemoryPool,
+    UnownedMemory,
+    alloc,
+    get_allocator,
+    malloc_async,
+    using_allocator,
+)
 from .stream import Event, ExternalStream, Stream, get_current_stream, get_elapsed_time
 
 __all__ = [
@@ -15,6 +25,9 @@ __all__ = [
     "Stream",
     "UnownedMemory",
     "alloc",
+    "get_allocator",
     "get_current_stream",
     "get_elapsed_time",
+    "malloc_async",
+    "using_allocator",
 ]

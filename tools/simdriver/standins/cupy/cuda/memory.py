@@ -1,13 +1,16 @@
-"""Device memory, and the pool that arrays take it from."""
+"""Device memory, and the allocators that arrays take it from."""
 
 from __future__ import annotations
 
+import contextlib
+import threading
 import weakref
 from collections import defaultdict
+from collections.abc import Callable, Iterator
 
 from .device import Device
 from .driver import CUDADriverError, api, call, current_device_id, primary_context
-from .stream import get_current_stream
+from .stream import _BaseStream, get_current_stream
 
 _POOL_UNIT = 512
 
@@ -58,6 +61,20 @@ class MemoryPointer:
     @property
     def device(self) -> Device:
         return Device(self.device_id)
+
+
+def malloc_async(size: int) -> MemoryPointer:
+    """Stream-ordered memory, which is freed on the stream that it was taken on."""
+    stream = get_current_stream()
+    memory = BaseMemory(int(call("cuMemAllocAsync", size, stream.ptr)) if size else 0, size, current_device_id())
+    weakref.finalize(memory, _free_async, memory.ptr, memory.device_id, stream)
+    return MemoryPointer(memory, 0)
+
+
+def _free_async(ptr: int, device_id: int, stream: _BaseStream) -> None:
+    api.cuCtxPushCurrent(primary_context(device_id))
+    api.cuMemFreeAsync(ptr, stream.ptr)
+    api.cuCtxPopCurrent()
 
 
 class MemoryPool:
@@ -111,5 +128,27 @@ def get_default_memory_pool() -> MemoryPool:
     return _default_pool
 
 
+class _Current(threading.local):
+    allocator: Callable[[int], MemoryPointer] | None = None
+
+
+_current = _Current()
+
+
+def get_allocator() -> Callable[[int], MemoryPointer]:
+    return _current.allocator or _default_pool.malloc
+
+
+@contextlib.contextmanager
+def using_allocator(allocator: Callable[[int], MemoryPointer] | None = None) -> Iterator[None]:
+    """For this thread only. None stands for no pool at all."""
+    outer = _current.allocator
+    _current.allocator = allocator or (lambda size: MemoryPointer(Memory(size), 0))
+    try:
+        yield
+    finally:
+        _current.allocator = outer
+
+
 def alloc(size: int) -> MemoryPointer:
-    return _default_pool.malloc(size)
+    return get_allocator()(size)

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import ctypes
+import itertools
 import threading
 import weakref
-from typing import ClassVar, TypeVar
+from collections.abc import Callable
+from typing import Any, ClassVar, TypeVar
 
 from .driver import api, call, current_device_id, is_done
 
@@ -52,6 +55,16 @@ def get_elapsed_time(start_event: Event, end_event: Event) -> float:
     return float(call("cuEventElapsedTime", start_event.ptr, end_event.ptr))
 
 
+_host_calls: dict[int, tuple[Callable[[Any], object], Any]] = {}
+_host_call_keys = itertools.count(1)
+
+
+@ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+def _run_host_call(key: int) -> None:
+    callback, argument = _host_calls.pop(key)
+    callback(argument)
+
+
 class _BaseStream:
     def __init__(self, ptr: int, device_id: int) -> None:
         self.ptr, self.device_id = ptr, device_id
@@ -87,6 +100,19 @@ class _BaseStream:
 
     def wait_event(self, event: Event) -> None:
         call("cuStreamWaitEvent", self._handle(), event.ptr, 0)
+
+    def is_capturing(self) -> bool:
+        status = call("cuStreamIsCapturing", self._handle())
+        if status == api.CUstreamCaptureStatus.CU_STREAM_CAPTURE_STATUS_INVALIDATED:
+            raise RuntimeError("the stream capture has been invalidated")
+        return bool(status == api.CUstreamCaptureStatus.CU_STREAM_CAPTURE_STATUS_ACTIVE)
+
+    def launch_host_func(self, callback: Callable[[Any], object], arg: Any) -> None:
+        """The callback is released when it has run, so a graph that captured it can be launched only once."""
+        key = next(_host_call_keys)
+        _host_calls[key] = callback, arg
+        function = api.CUhostFn(ctypes.cast(_run_host_call, ctypes.c_void_p).value)
+        call("cuLaunchHostFunc", self._handle(), function, key)
 
     def _handle(self) -> int:
         current_device_id()  # A default stream needs a context.
