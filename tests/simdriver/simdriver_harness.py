@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import functools
+import gc
 import subprocess
 import sys
 from pathlib import Path
@@ -21,6 +22,9 @@ from cuda.bindings import driver as cu
 HERE = Path(__file__).parent
 IF, WHILE, SWITCH = (
     getattr(cu.CUgraphConditionalNodeType, f"CU_GRAPH_COND_TYPE_{n}") for n in ("IF", "WHILE", "SWITCH")
+)
+GLOBAL, THREAD_LOCAL, RELAXED = (
+    getattr(cu.CUstreamCaptureMode, f"CU_STREAM_CAPTURE_MODE_{n}") for n in ("GLOBAL", "THREAD_LOCAL", "RELAXED")
 )
 NON_BLOCKING = 1
 
@@ -63,6 +67,18 @@ def dims(size):
     return (*np.atleast_1d(size).tolist(), 1, 1)[:3]
 
 
+def nodes_of(graph):
+    return ok(cu.cuGraphGetNodes(graph, ok(cu.cuGraphGetNodes(graph))[1]))[0]
+
+
+def node_types(graph):
+    return [ok(cu.cuGraphNodeGetType(node)).name.removeprefix("CU_GRAPH_NODE_TYPE_") for node in nodes_of(graph)]
+
+
+def add_child(graph, child, after=()):
+    return ok(cu.cuGraphAddChildGraphNode(graph, after, len(after), child))
+
+
 class Buffer:
     def __init__(self, pointer, like):
         self.pointer, self.shape, self.dtype = int(pointer), like.shape, like.dtype
@@ -78,6 +94,9 @@ class Device(contextlib.ExitStack):
 
     def __init__(self, file_name="simdriver_kernels.cu"):
         super().__init__()
+        if gc.isenabled():  # Collecting another test's garbage would free memory, and so invalidate a capture.
+            gc.disable()
+            self.callback(gc.enable)
         ok(cu.cuCtxPushCurrent(context()))
         self.callback(cu.cuCtxPopCurrent)
         self.callback(control.clear_fault)
@@ -153,6 +172,23 @@ class Device(contextlib.ExitStack):
         add = getattr(cu, "cuGraphAddNode_v2", cu.cuGraphAddNode)
         node = ok(add(graph, after, [cu.CUgraphEdgeData() for _ in after], len(after), parameters))
         return node, [cu.CUgraph(int(body)) for body in parameters.conditional.phGraph_out]
+
+    def body(self, graph):
+        """The body of a new IF node that is always taken."""
+        return self.add_conditional(graph, IF, self.handle(graph, default=1))[1][0]
+
+    def capture(self, work, stream=None, mode=RELAXED):
+        """The graph of what `work(stream)` queues."""
+        stream = stream or self.stream()
+        ok(cu.cuStreamBeginCapture(stream, mode))
+        try:
+            work(stream)
+        except BaseException:
+            status, graph = cu.cuStreamEndCapture(stream)
+            if not status:
+                cu.cuGraphDestroy(graph)
+            raise
+        return self.own(cu.cuStreamEndCapture(stream), cu.cuGraphDestroy)
 
     def instantiate(self, graph):
         return self.own(cu.cuGraphInstantiate(graph, 0), cu.cuGraphExecDestroy)

@@ -170,6 +170,23 @@ def test_a_module_outlives_its_graphs(device):
         device.replay(executable)
 
 
+def test_a_node_opts_in_to_more_shared_memory_before_it_is_added(device):
+    limit = ok(cu.cuDeviceGetAttribute(cu.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, 0))
+    assert limit == 227 * 1024
+    attribute = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+    graph, out = device.graph(), device.empty(2)
+    parameters = device.kernel_parameters("rotate_dynamic", [out], block=2)
+    parameters.sharedMemBytes = limit
+    with fails("INVALID_VALUE", "exceed the function's limit"):
+        ok(cu.cuGraphAddKernelNode(graph, [], 0, parameters))
+    with fails("INVALID_VALUE", "1024 static bytes"):
+        ok(cu.cuFuncSetAttribute(device.function("reverse"), attribute, limit))
+    ok(cu.cuFuncSetAttribute(parameters.func, attribute, limit))
+    ok(cu.cuGraphAddKernelNode(graph, [], 0, parameters))
+    device.replay(device.instantiate(graph))
+    assert out.get().tolist() == [1, 0]
+
+
 def test_an_old_driver_refuses_what_came_later():
     code = """
 with Device() as device:
