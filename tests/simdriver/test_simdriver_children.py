@@ -79,13 +79,15 @@ def test_a_host_node_cannot_reach_a_body_through_children(device):
 def test_a_body_copies_pinned_memory_but_not_pageable(device):
     graph, value, pageable, (pinned, _) = device.graph(), device.array(5), np.zeros(1, np.int32), device.mapped(1)
 
+    body = device.body(graph)
+
     def download_to(host):
         return wrapped(device, device.capture(lambda s: ok(cu.cuMemcpyAsync(host.ctypes.data, value.pointer, 4, s))))
 
     with fails("INVALID_VALUE", "pageable"):
-        add_child(device.body(graph), download_to(pageable))
+        add_child(body, download_to(pageable))
     add_child(graph, download_to(pageable))
-    add_child(device.body(graph), download_to(pinned))
+    add_child(body, download_to(pinned))
     device.replay(device.instantiate(graph))
     assert pageable[0] == pinned[0] == 5
 
