@@ -109,3 +109,14 @@ def output_of(code, *arguments, **options):
     result = run_python(code, *arguments, **options)
     assert result.returncode == 0, result.stdout + result.stderr
     return result.stdout.strip()
+
+
+def kernel(file, name, **options):
+    return gr.Kernel((ROOT / "tests/kernels" / f"{file}.cu").read_text(), name, **options)
+
+
+def results(g, **arrays):
+    """The values that the arrays have at the end of one launch."""
+    for name, array in arrays.items():
+        g.output(name, array)
+    return g.compile()()

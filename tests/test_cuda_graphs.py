@@ -187,3 +187,16 @@ def test_launches_on_different_streams_keep_their_order(cupy):
     assert exe["x"].get() == 0b1101100
     with pytest.raises(gr.GraphError, match="stream must be"):
         exe.launch("default")
+
+
+def test_a_launch_is_ordered_with_the_streams_of_all_its_arrays(cupy):
+    exe, stream = doubler(), cupy.cuda.Stream(non_blocking=True)
+    with stream:
+        y = cupy.zeros(500, np.float32)
+        foreign = SimpleNamespace(__cuda_array_interface__=y.__cuda_array_interface__)
+    exe.bind(x=cupy.asarray(np.ones(500, np.float32)), y=foreign)
+    for times in range(4):
+        exe.bind(times=times)
+        exe.launch()
+        with stream:
+            assert set(y.get()) == {2**times}

@@ -1,5 +1,6 @@
 """The code in the docs runs, and prints what the docs say."""
 
+import importlib.util
 import re
 
 import pytest
@@ -16,6 +17,8 @@ def test_the_code_on_a_page(page, tmp_path, monkeypatch, capfd):
     monkeypatch.chdir(tmp_path)
     namespace = {}
     for code, printed in EXAMPLE.findall(page.read_text()):
+        if "import torch" in code and not importlib.util.find_spec("torch"):
+            continue
         exec(compile(code, str(page), "exec"), namespace)
         assert capfd.readouterr().out == printed
 

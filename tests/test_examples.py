@@ -50,6 +50,17 @@ def test_adaptive_steps(tmp_path):
     assert (tmp_path / "adaptive_steps.png").read_bytes().startswith(b"\x89PNG")
 
 
+def test_jacobi():
+    output = output_of("", ROOT / "examples/jacobi.py", "--side", 18, "--tol", 1e-5)
+    assert float(re.search(r"direct solve: (\S+)", output)[1]) < 1e-3
+
+
+def test_hash_table():
+    keys = np.random.default_rng(0).integers(0, 500, 2000)
+    output = output_of("", ROOT / "examples/hash_table.py", "--count", len(keys), "--range", 500)
+    assert output.startswith(f"{len(set(keys))} distinct keys")
+
+
 @cpu_only
 @pytest.mark.installs
 @pytest.mark.parametrize("route", ["wheel", "git"])

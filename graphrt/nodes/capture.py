@@ -110,7 +110,8 @@ class Capture(OpaqueNode):
             first, strides = address + offset * dtype.itemsize, tuple(step * dtype.itemsize for step in steps)
             if gpu is None:
                 arrays.append(foreign.array_at(first, shape, dtype, None, strides))
-                arrays[-1].flags.writeable = len(arrays) > self.read_count
+                if len(arrays) <= self.read_count:
+                    arrays[-1].flags.writeable = False
             else:
                 arrays.append(foreign.cupy_view(first, shape, dtype, self, gpu, None if view.is_dense else strides))
         try:

@@ -62,7 +62,7 @@ class UserLaunch(OpaqueNode):
         self.compiled = self._compiled_for(target)
         if self.grid.count is None or not target.is_cuda:
             return [self._with_failures(target)]
-        if not self._cooperates:
+        if not self.compiled.signature.cooperates:
             return [replace(self, grid=replace(self.grid, blocks=(_STRIDING_BLOCKS, 1, 1)))]
         # A branch for each power of two, whose surplus blocks exit.
         grids = [min(1 << power, MAX_GRID[0]) for power in range(32)]
@@ -90,12 +90,8 @@ class UserLaunch(OpaqueNode):
 
         return [Kernel("launch", (), self._wrapper(target), prepare, self._preamble(target), str(self.origin))]
 
-    @property
-    def _cooperates(self) -> bool:
-        return self.compiled.signature.cooperates or self.compiled.asserts  # A failed assertion ends its thread.
-
     def _needs_runtime(self, target: Target) -> bool:
-        return not target.is_cuda and (self._cooperates or self.grid.shared_bytes != 0)
+        return not target.is_cuda and (self.compiled.signature.cooperates or self.grid.shared_bytes != 0)
 
     def _compiled_for(self, target: Target) -> Compiled:
         """With the headers as they are now, unless some are gone."""
@@ -113,7 +109,7 @@ class UserLaunch(OpaqueNode):
 
     def _with_failures(self, target: Target) -> UserLaunch:
         place = self.compiled.place
-        if self.compiled.asserts:
+        if self.compiled.signature.asserts:
             message = ("the kernel's assertion failed at ", place, "; correct its inputs or its code")
             self.failed_assertion = Failure(self.origin, CheckError, message)
         if self._needs_runtime(target):
@@ -140,8 +136,8 @@ class UserLaunch(OpaqueNode):
     def _wrapper(self, target: Target) -> str:
         traits = {
             "kIsGuarded": target.program_can_fail,
-            "kAsserts": self.compiled.asserts,
-            "kCooperates": self._cooperates and (self.grid.count is not None or not target.is_cuda),
+            "kAsserts": self.compiled.signature.asserts,
+            "kCooperates": self.compiled.signature.cooperates and (self.grid.count is not None or not target.is_cuda),
             "kIsCounted": self.grid.count is not None,
         }
         flags = " | ".join(["0", *(f"graphrt::{name}" for name, holds in traits.items() if holds)])

@@ -116,10 +116,6 @@ class Compiled:
         given, own = self.kernel._bounds, self.signature.bounds
         return (min(given[0], own[0]), given[1] or own[1]) if given and own else given or own
 
-    @functools.cached_property
-    def asserts(self) -> bool:
-        return self.unit.mentions("__trap" if "#define NDEBUG" in self.unit.text else "assert|__trap")
-
     def members(self, origin: Origin, index: int, paths: Sequence[str]) -> Sequence[Member]:
         with _explained(origin, self.unit, self.architecture):
             members = members_of(self.unit, self.kernel.name, index, tuple(paths), self.architecture)

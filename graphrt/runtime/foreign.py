@@ -137,6 +137,9 @@ def describe(value: Any, what: str, default_gpu: int | None) -> Foreign:
         if _library_of(value) == "torch":
             value = value.detach().resolve_neg()
         if (interface := getattr(value, "__cuda_array_interface__", None)) is not None:
+            # JAX's interface names no stream, and only its DLPack waits for the work that makes the array.
+            if "stream" not in interface and hasattr(value, "__dlpack__") and _library_of(value) is None:
+                return _from_dlpack(value, is_writable=not interface["data"][1])
             return _from_interface(value, interface, default_gpu)
         if hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] in _DLPACK_CUDA:
             return _from_dlpack(value)
@@ -170,7 +173,7 @@ def _from_interface(value: Any, interface: dict[str, Any], default_gpu: int | No
     return Foreign(value, layout, gpu, stream, not is_read_only)
 
 
-def _from_dlpack(value: Any) -> Foreign:
+def _from_dlpack(value: Any, is_writable: bool = True) -> Foreign:
     # The capsule is left unconsumed, so it keeps the memory alive and frees it in the end.
     capsule = value.__dlpack__(stream=_LEGACY_STREAM)
     tensor = _DLTensor.from_address(_capsule_pointer(capsule, b"dltensor"))
@@ -180,7 +183,7 @@ def _from_dlpack(value: Any) -> Foreign:
     strides = tuple(stride * dtype.itemsize for stride in tensor.strides[: tensor.ndim]) if tensor.strides else None
     shape = tensor.shape[: tensor.ndim] if tensor.ndim else ()
     layout = array_at(tensor.data + tensor.byte_offset, shape, dtype, capsule, strides)
-    return Foreign(value, layout, tensor.device[1], _LEGACY_STREAM)
+    return Foreign(value, layout, tensor.device[1], _LEGACY_STREAM, is_writable)
 
 
 def _library_of(value: Any) -> str | None:

@@ -71,9 +71,10 @@ class Runner:
             self._unreturned |= self._staged
         self._launches += count
         try:
-            self.backend.launch(
-                count, stream if stream is not None or self._stream is None else self._stream.for_launch()
-            )
+            if stream is None and self._stream is not None:
+                self._stream.launch(count)
+            else:
+                self.backend.launch(count, stream)
         except BaseException as error:
             self._recover(error, count)
             raise

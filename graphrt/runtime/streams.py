@@ -25,12 +25,14 @@ class DefaultStream:
             return None
         return DefaultStream(backend, list(dict.fromkeys(libraries)), list(dict.fromkeys(named)))
 
-    def for_launch(self) -> Any:
-        """With arrays of several libraries: the first one's stream, after the work on the others."""
+    def launch(self, count: int) -> None:
+        """With arrays of several libraries: on the first one's stream, in order with the work on the others."""
         first, *others = self._streams()
         for stream in others:
             self._backend.follow(stream)
-        return first
+        self._backend.launch(count, first)
+        for stream in others:
+            self._backend.precede(stream)
 
     def follow(self) -> None:
         for stream in self._streams():

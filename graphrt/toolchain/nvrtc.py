@@ -18,10 +18,7 @@ from graphrt.toolchain.units import Unit
 
 INSTALL_HINT = "install graphrt's cu13 extra (cu12 for a CUDA 12 driver)"
 
-_OWN_OPTIONS = (
-    "--fmad=false",  # A fused multiply-add would make fusion show in the result.
-    "--diag-suppress=177,550",  # Generated code has unused variables.
-)
+_OWN_OPTIONS = ("--fmad=false",)  # A fused multiply-add would make fusion show in the result.
 
 
 class Output(NamedTuple):
@@ -71,7 +68,7 @@ def run(unit: Unit, architecture: str, more_options: Sequence[str] = (), kernel:
     nvrtc, files = _library(), unit.files
     standard = [] if any(option.startswith("--std") for option in unit.options) else ["--std=c++17"]
     folders = [*include_dirs(), *(() if unit.options == _OWN_OPTIONS else _installed_headers())]
-    options = [*standard, *unit.options, *more_options, f"--gpu-architecture={architecture}"]
+    options = ["--disable-warnings", *standard, *unit.options, *more_options, f"--gpu-architecture={architecture}"]
     encoded = [os.fsencode(option) for option in (*options, *(f"-I{folder}" for folder in folders))]
     texts, names = ([text.encode() for text in some] for some in (files.values(), files))
     _, program = nvrtc.nvrtcCreateProgram(unit.text.encode(), b"unit.cu", len(files), texts, names)

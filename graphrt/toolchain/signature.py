@@ -22,6 +22,7 @@ _THREAD_LOCAL_SEGMENT = 7
 _COOPERATIVE_PTX = re.compile(
     r"^\s*(?:@\S+\s+)?(?:bar|barrier|mbarrier|shfl|vote|match|redux|activemask|\w*mma)\.", re.MULTILINE
 )
+_ASSERTING_PTX = re.compile(r"^\s*(?:(?:@\S+\s+)?trap;|(?:call\S*\s+)?__assertfail,)", re.MULTILINE)
 
 
 class Item(NamedTuple):
@@ -50,7 +51,8 @@ class Signature:
     parameters: tuple[Parameter, ...]
     bounds: tuple[int, int] | None  # Threads, and blocks for each multiprocessor or 0.
     shared_bytes: int
-    cooperates: bool  # It has barriers or warp collectives.
+    cooperates: bool  # It has barriers or warp collectives, or it asserts, which may end a thread.
+    asserts: bool
 
 
 @functools.lru_cache(maxsize=256)
@@ -61,12 +63,18 @@ def signature_of(unit: Unit, name: str, architecture: str | None) -> Signature:
         binary = _host_probe(unit, f"GRAPHRT_EXPORT const auto graphrt_kernel = &{name};", table)
         marked = binary.find(b"grtbound")
         bounds = struct.unpack_from("<2q", binary, marked + 8) if marked >= 0 else None
-        facts: list[Any] = [_rows(binary), bounds, _thread_local_bytes(binary), b"grtwaits" in binary]
+        facts: list[Any] = [
+            _rows(binary),
+            bounds,
+            _thread_local_bytes(binary),
+            b"grtwaits" in binary,
+            b"grtcheck" in binary,
+        ]
     else:
         facts = _device_probe(unit, "", table, architecture, name)
-    rows, bounds, shared_bytes, cooperates = facts
+    rows, bounds, shared_bytes, cooperates, asserts = facts
     parameters = tuple(Parameter(form, bool(is_const), Item(chr(kind), *rest)) for form, is_const, kind, *rest in rows)
-    return Signature(parameters, bounds and (bounds[0], bounds[1]), shared_bytes, cooperates)
+    return Signature(parameters, bounds and (bounds[0], bounds[1]), shared_bytes, cooperates or asserts, asserts)
 
 
 @functools.lru_cache(maxsize=256)
@@ -104,8 +112,8 @@ def _device_probe(unit: Unit, lines: str, table: str, architecture: str, name: s
         shared = usage and re.search(r"(\d+) bytes smem", usage[1])
         own_code = re.sub(rf"\.entry (?!{symbol}\b).*?\n\}}", "", output.ptx, flags=re.DOTALL)
         bounds = threads and (int(threads[1]), int(blocks[1]) if blocks else 0)
-        facts = [_rows(output.cubin), bounds, int(shared[1]) if shared else 0, bool(_COOPERATIVE_PTX.search(own_code))]
-        return json.dumps(facts).encode()
+        cooperates, asserts = (bool(pattern.search(own_code)) for pattern in (_COOPERATIVE_PTX, _ASSERTING_PTX))
+        return json.dumps([_rows(output.cubin), bounds, int(shared[1]) if shared else 0, cooperates, asserts]).encode()
 
     ingredients = [repr(probe), name, architecture, headers_digest(), str(nvrtc.version())]
     return list(json.loads(cache.fetch("cuda", ".facts", ingredients, build).binary))

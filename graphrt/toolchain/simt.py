@@ -36,6 +36,7 @@ def compile_unit(unit: Unit, flags: Sequence[str] = ()) -> cache.Entry:
     flags = [
         *flags,
         "-nostdinc",  # What CUDA lacks must not be found here either.
+        "-UNDEBUG",  # zig defines it.
         f"-I{kernels_dir() / 'cpu/simt/include'}",
         *(option.replace("--std", "-std") for option in unit.options if option.startswith(("-I", "--std"))),
     ]
@@ -94,7 +95,7 @@ def _with_dynamic_shared(text: str) -> str:
     def replacement(match: re.Match[str]) -> str:
         item, name, rows = f"{match[1] or ''}{match[2]}", match[3], match[4]
         if is_symbol:
-            declaration = f'extern thread_local {item} {name}[]{rows} __asm__("graphrt_dynamic_shared")'
+            declaration = f'extern __thread {item} {name}[]{rows} __asm__("graphrt_dynamic_shared")'
         else:
             declaration = (
                 f"{item} (*const {name}){rows} = static_cast<{item} (*){rows}>(::graphrt::simt::dynamic_shared)"

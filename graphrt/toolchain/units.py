@@ -97,6 +97,8 @@ def gather(source: str, options: Sequence[str], working_folder: Path) -> Unit:
             lines.append(f"#undef {value}" if kind == "undef" else f'#include "{value}"')
         elif kind == "other" or (kind == "standard" and value == "c++20"):  # The wrappers need at least C++17.
             passed_on.append(value if kind == "other" else "--std=c++20")
+    if "#define NDEBUG 1" in lines:
+        lines.append("#undef assert\n#define assert(...) void(0)")
     source = source.removeprefix("\ufeff").replace("\r\n", "\n")
     text, headers = _Gatherer(folders).run("\n".join([*lines, line_directive(MAIN_FILE), source]), working_folder)
     return Unit(text, headers, tuple(passed_on))

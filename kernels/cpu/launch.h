@@ -79,7 +79,7 @@ struct UserLaunch {
     simt::enter(thread);
     const Args& args = *reinterpret_cast<const Args*>(thread.block->arguments);
     if constexpr (kTraits & kAsserts) blame = {args.status, u32(args.assert_position)};
-    Sources::pass(kKernel, args.words, [](auto... arguments) { kKernel(arguments...); });
+    Sources::template call<kKernel>(kKernel, args.words);
   }
 
   // No promise that the threads are independent: with one, they would share the kernel's local arrays.

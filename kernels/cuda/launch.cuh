@@ -25,19 +25,15 @@ struct UserLaunch {
       for (u32 block = blockIdx.x; block < blocks; block += gridDim.x) {
         if (threadIdx.x + threadIdx.y + threadIdx.z == 0) counted_block = block, counted_blocks = blocks;
         __syncthreads();
-        call(args);
+        Sources::template call<kKernel>(kKernel, args.words);
         // A thread that has left such a kernel must exit, or the others would wait for it. Its grid is large
         // enough.
         if constexpr (kTraits & kCooperates) return;
         __syncthreads();
       }
     } else {
-      call(args);
+      Sources::template call<kKernel>(kKernel, args.words);
     }
-  }
-
-  GRAPHRT_INLINE static void call(const Args& args) {
-    Sources::pass(kKernel, args.words, [](auto... arguments) { kKernel(arguments...); });
   }
 };
 
@@ -48,16 +44,13 @@ struct UserLaunch {
 #define gridDim (dim3(::graphrt::counted_blocks, 1, 1))
 #endif
 
-// The user's kernels become functions, which their wrappers inline.
-#pragma push_macro("__global__")
-#pragma push_macro("__launch_bounds__")
-#pragma push_macro("__maxnreg__")
-#pragma push_macro("__grid_constant__")
+// The user's kernels become functions, which NVRTC inlines by itself. Forcing that would break their
+// explicit instantiations.
 #undef __global__
 #undef __launch_bounds__
 #undef __maxnreg__
 #undef __grid_constant__
-#define __global__ __device__ __attribute__((always_inline))
+#define __global__ __device__
 #define __launch_bounds__(...)
 #define __maxnreg__(...)
 #define __grid_constant__

@@ -1,8 +1,10 @@
 // Comes after a user's source, and undoes the last lines of launch.cuh.
-#pragma pop_macro("__global__")
-#pragma pop_macro("__launch_bounds__")
-#pragma pop_macro("__maxnreg__")
-#pragma pop_macro("__grid_constant__")
+#undef __global__
+#undef __launch_bounds__
+#undef __grid_constant__
+#define __global__ __attribute__((global))
+#define __launch_bounds__(...) __attribute__((launch_bounds(__VA_ARGS__)))
+#define __grid_constant__ __attribute__((grid_constant))
 
 // A wrapper's bounds are its kernel's, which may be none.
 #undef GRAPHRT_ENTRY

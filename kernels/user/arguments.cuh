@@ -86,6 +86,11 @@ struct StridedRows {
 
 template <class... Sources>
 struct Arguments {
+  template <auto kKernel, class... Parameters>
+  GRAPHRT_INLINE static void call(void (*)(Parameters...), const u64* words) {
+    kKernel(Sources::template as<Parameters>(words)...);
+  }
+
   // Calls use(arguments...).
   template <class... Parameters, class Use>
   GRAPHRT_INLINE static void pass(void (*)(Parameters...), const u64* words, const Use& use) {

@@ -18,7 +18,12 @@ struct Blame {
 static __shared__ Blame blame;
 
 GRAPHRT_INLINE void fail_assertion(const char* file, u32 line) {
+#ifdef GRAPHRT_PROBE
+  static const char kMark[] = "grtcheck";
+  simt::leave_mark(kMark);
+#else
   fail(blame.status, blame.position, place_code(file, line));
+#endif
   exit_thread();
 }
 
@@ -33,8 +38,4 @@ GRAPHRT_INLINE void prepare_for_assertions(const Args& args) {
 
 #undef assert
 #define __trap() ::graphrt::fail_assertion(__FILE__, __LINE__)
-#ifdef NDEBUG
-#define assert(...) void(0)
-#else
 #define assert(...) ((__VA_ARGS__) ? void(0) : __trap())
-#endif

@@ -108,6 +108,10 @@ __host__ __device__ constexpr auto parameters_of(void (*)(Parameters...)) {
 
 }  // namespace graphrt::facts
 
+#ifndef offsetof  // NVRTC has only this.
+#define offsetof(Struct, member) __INTADDR__(&((Struct*)0)->member)
+#endif
+
 // Defines name<Struct>(0), the Row of a member, which may be a path such as a.b[0].c.
 #define GRAPHRT_MEMBER_PROBE(name, member)                                                \
   template <class Struct, class Member = decltype(static_cast<Struct*>(nullptr)->member)> \

@@ -2,6 +2,11 @@
 // toolchain/units.py lists them.
 #pragma once
 
+#ifdef NDEBUG
+#undef assert
+#define assert(...) void(0)
+#endif
+
 using int8_t = signed char;
 using int16_t = short;
 using int32_t = int;

@@ -18,6 +18,7 @@ GROUPS: dict[str, Callable[[Settings], Iterable[Comparison | Figure]]] = {
     "cg": core.cg,
     "overhead": core.overhead,
     "streaming": core.streaming,
+    "kernels": core.kernels,
     "startup": startup.startup,
     "scaling": scaling.scaling,
 }
@@ -83,8 +84,12 @@ def _describe(result: Comparison | Figure, settings: Settings) -> str:
     return "\n".join(lines)
 
 
-def _verdict(value: float, target: float, settings: Settings) -> str:
-    return "" if settings.is_quick else f" (at most {target:g}: {'met' if value <= target else 'MISSED'})"
+def _verdict(value: float, target: float | None, settings: Settings) -> str:
+    return (
+        ""
+        if settings.is_quick or target is None
+        else f" (at most {target:g}: {'met' if value <= target else 'MISSED'})"
+    )
 
 
 def _duration(seconds: float) -> str:

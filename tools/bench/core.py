@@ -51,3 +51,19 @@ def streaming(settings: Settings) -> Iterator[Comparison]:
     check = close_to(np.hypot(x, y) * 0.5 - x, 1e-6)
     yield compare(settings, f"six fused operations on {count:,} float32", 1.1, "six_operations", (x, y), check)
     yield compare(settings, f"the sum of {count:,} float32", 1.1, "total", [x], close_to(x.sum(dtype=float), 1e-5))
+
+
+def kernels(settings: Settings) -> Iterator[Comparison]:
+    count = settings.size(1_000_000, 1000)
+    x, y = np.random.default_rng(0).random((2, count), np.float32)
+    yield compare(
+        settings, f"a user's saxpy on {count:,} float32", 1.0, "saxpy", (2.5, x, y), close_to(2.5 * x + y, 1e-6)
+    )
+
+    passes = settings.size(1000, 5)
+    check = close_to(x[:32] + 45 * passes, 1e-3)
+    yield compare(settings, f"{passes:,} passes over ten tiny kernels", 0.3, "tiny_kernels", (x[:32], passes), check)
+
+    rows = x[: count // 256 * 256].reshape(-1, 256)
+    title = f"a kernel with barriers: sums of {len(rows):,} rows of 256 float32, beside Warp's tiles"
+    yield compare(settings, title, None, "row_sums", [rows], close_to(rows.sum(1), 1e-5))

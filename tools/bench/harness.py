@@ -29,7 +29,7 @@ class Settings:
 @dataclass
 class Comparison:
     title: str
-    cpu_target: float
+    cpu_target: float | None
     seconds: dict[str, float] = field(default_factory=dict)
     problems: dict[str, str] = field(default_factory=dict)  # Why a side has no time.
 
@@ -50,7 +50,12 @@ class Figure:
 
 
 def compare(
-    settings: Settings, title: str, cpu_target: float, work: str, problem: Sequence[Any], check: Callable[[Any], None]
+    settings: Settings,
+    title: str,
+    cpu_target: float | None,
+    work: str,
+    problem: Sequence[Any],
+    check: Callable[[Any], None],
 ) -> Comparison:
     """Time the function named `work` of every side that has one. `check` raises if an answer is wrong."""
     comparison = Comparison(title, cpu_target)

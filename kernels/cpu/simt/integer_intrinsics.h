@@ -4,9 +4,9 @@
 #include "../libm.h"
 
 // Where signs are mixed, the result is unsigned, as in CUDA.
-#define GRAPHRT_MIN_MAX(Result, A, B)                                                   \
-  inline Result min(A a, B b) { return Result(b) < Result(a) ? Result(b) : Result(a); } \
-  inline Result max(A a, B b) { return Result(a) < Result(b) ? Result(b) : Result(a); }
+#define GRAPHRT_MIN_MAX(Result, A, B)                   \
+  inline Result min(A a, B b) { return b < a ? b : a; } \
+  inline Result max(A a, B b) { return a < b ? b : a; }
 #define GRAPHRT_INTEGER(T)                            \
   GRAPHRT_MIN_MAX(T, T, T)                            \
   GRAPHRT_MIN_MAX(unsigned T, unsigned T, unsigned T) \

@@ -38,3 +38,9 @@ def six_operations(device: str, x: np.ndarray, y: np.ndarray) -> Side:
 
 def total(device: str, x: np.ndarray) -> Side:
     return _side(cupy.asarray(x).sum)
+
+
+def saxpy(device: str, a: float, x: np.ndarray, y: np.ndarray) -> Side:
+    kernel = cupy.ElementwiseKernel("T a, T x, T y", "T out", "out = a * x + y")
+    arrays = [cupy.asarray(array) for array in (x, y, x)]
+    return _side(lambda: kernel(x.dtype.type(a), *arrays))

@@ -1,6 +1,7 @@
 """graphrt, as a user would write it."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -50,3 +51,35 @@ def six_operations(device: str, x: np.ndarray, y: np.ndarray) -> Side:
 
 def total(device: str, x: np.ndarray) -> Side:
     return _of_arrays(gr.sum, device, x=x)
+
+
+def _kernel(name: str) -> gr.Kernel:
+    return gr.Kernel(Path(__file__).with_name("kernels.cu").read_text(), name)
+
+
+def saxpy(device: str, a: float, x: np.ndarray, y: np.ndarray) -> Side:
+    def launch(x: gr.Array, y: gr.Array) -> gr.Array:
+        x.graph.launch(_kernel("saxpy"), (a, x, y, out := gr.empty_like(x), x.size), threads=x.size)
+        return out
+
+    return _of_arrays(launch, device, x=x, y=y)
+
+
+def tiny_kernels(device: str, x: np.ndarray, passes: int) -> Side:
+    def loop(x: gr.Array) -> gr.Array:
+        y = x.copy()
+        with x.graph.repeat(passes):
+            for step in range(10):
+                x.graph.launch(_kernel("shift"), (y, step, y.size), threads=y.size)
+        return y
+
+    return _of_arrays(loop, device, x=x)
+
+
+def row_sums(device: str, rows: np.ndarray) -> Side:
+    def launch(rows: gr.Array) -> gr.Array:
+        sums = rows.graph.empty(len(rows), rows.dtype)
+        rows.graph.launch(_kernel("row_sums<32, 8>"), (rows, sums), grid=len(rows), block=32)
+        return sums
+
+    return _of_arrays(launch, device, rows=rows)

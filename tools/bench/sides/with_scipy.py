@@ -29,3 +29,8 @@ def six_operations(device: str, x: np.ndarray, y: np.ndarray) -> Side:
 
 def total(device: str, x: np.ndarray) -> Side:
     return _side(x.sum)
+
+
+def saxpy(device: str, a: float, x: np.ndarray, y: np.ndarray) -> Side:
+    out = np.empty_like(x)
+    return _side(lambda: np.add(np.multiply(x, a, out=out), y, out=out))

@@ -156,3 +156,41 @@ def total(device: str, x: np.ndarray) -> Side:
         wp.launch(add_up, threads, [items, out, threads, run])
 
     return _side(record, device, out)
+
+
+@wp.kernel(module="kernels")
+def scale_and_add(a: float, x: Floats, y: Floats, out: Floats):
+    i = wp.tid()
+    out[i] = a * x[i] + y[i]
+
+
+def saxpy(device: str, a: float, x: np.ndarray, y: np.ndarray) -> Side:
+    arrays = [wp.array(array, device=device) for array in (x, y, x)]
+    return _side(lambda: wp.launch(scale_and_add, len(x), [a, *arrays]), device, arrays[-1])
+
+
+@wp.kernel(module="kernels")
+def shift(x: Floats, step: float):
+    x[wp.tid()] = x[wp.tid()] + step
+
+
+def tiny_kernels(device: str, x: np.ndarray, passes: int) -> Side:
+    start, y = wp.array(x, device=device), wp.array(x, device=device)
+
+    def record() -> None:  # Unrolled, which spares it a kernel that counts the passes.
+        wp.copy(y, start)
+        for step in list(range(10)) * passes:
+            wp.launch(shift, len(x), [y, float(step)])
+
+    return _side(record, device, y)
+
+
+@wp.kernel(module="tiles")
+def sum_tiles(rows: wp.array2d[wp.float32], sums: Floats):
+    i = wp.tid()
+    wp.tile_store(sums, wp.tile_sum(wp.tile_load(rows[i], 256)), offset=i)
+
+
+def row_sums(device: str, rows: np.ndarray) -> Side:
+    arrays = [wp.array(rows, device=device), wp.zeros(len(rows), wp.float32, device=device)]
+    return _side(lambda: wp.launch_tiled(sum_tiles, dim=len(rows), inputs=arrays, block_dim=32), device, arrays[-1])

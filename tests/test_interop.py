@@ -1,0 +1,40 @@
+"""PyTorch's and JAX's arrays, where those are installed. On a GPU they are that device's."""
+
+import numpy as np
+import pytest
+from support import IS_SIMULATED, ON_CUDA
+
+import graphrt as gr
+
+pytestmark = pytest.mark.skipif(IS_SIMULATED, reason="neither library runs on the simulated driver")
+
+
+def doubler(**options):
+    g = gr.Graph()
+    g.output("y", 2 * g.input("x", ("n",), np.float32, **options))
+    return g.compile()
+
+
+def test_tensors_bind_with_no_copy_in_their_stream_s_order():
+    torch = pytest.importorskip("torch")
+    exe, (x, y) = doubler(), torch.zeros(2, 1 << 20, device="cuda" if ON_CUDA else "cpu")
+    exe.bind(x=x, y=y)
+    for value in range(1, 4):
+        with torch.cuda.stream(torch.cuda.Stream() if ON_CUDA else None):
+            x.fill_(value)
+            exe.launch()
+            assert (y == 2 * value).all().item()
+    assert exe(x=x[:4:2].requires_grad_())["y"].tolist() == [6, 6]
+
+
+def test_jax_arrays_bind_with_no_copy_and_are_never_written(monkeypatch):
+    monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    jax = pytest.importorskip("jax")
+    exe, x = doubler(), jax.numpy.arange(1 << 20, dtype=np.float32) + 1
+    exe.bind(x=x)
+    exe.launch()
+    np.testing.assert_array_equal(exe.read("y"), 2 * np.arange(1, (1 << 20) + 1))
+    (bound,) = exe._runner._bindings.arrays.values()
+    assert bound.address == x.unsafe_buffer_pointer()
+    with pytest.raises(gr.GraphError, match="read-only"):
+        doubler(mutable=True).bind(x=x)
