@@ -15,7 +15,7 @@ from graphrt.ir import sizes
 from graphrt.ir.diagnostics import Origin
 from graphrt.ir.expressions import Literal
 from graphrt.ir.kernel import Word
-from graphrt.ir.memory import Access, Kind, View
+from graphrt.ir.memory import Access, Buffer, Kind, View
 from graphrt.ir.sizes import Dim, Polynomial, Sizes, evaluate
 from graphrt.nodes.operation import Operand, Operation, result_type
 from graphrt.nodes.user_kernel import Compiled
@@ -30,7 +30,7 @@ class Number:
     dtype: np.dtype
     word_count = 1
 
-    def source(self, at: int) -> str:
+    def source(self, buffers: Sequence[Buffer], at: int) -> str:
         return f"graphrt::Immediate<{at}>"
 
     def words(self, origin: Origin, given: Sizes) -> list[Word]:
@@ -50,17 +50,18 @@ class InMemory:
 
     @property
     def word_count(self) -> int:
-        return 2 + 2 * max(self.parameter.form, 0)
+        return 1 + 2 * max(self.parameter.form, 0)
 
-    def source(self, at: int) -> str:
+    def source(self, buffers: Sequence[Buffer], at: int) -> str:
         form, _, item = self.parameter
+        place = f"{buffers.index(self.view.buffer)}, {at}"
         if form == BY_VALUE:
             how = "Converted" if item.lanes == 1 and item.kind not in "Ve" else "Copied"
-            return f"graphrt::{how}<{at}, {_qualified(dtypes.storage_type(self.view.dtype))}>"
+            return f"graphrt::{how}<{place}, {_qualified(dtypes.storage_type(self.view.dtype))}>"
         if form == POINTER:
-            return f"graphrt::Address<{at}>"
+            return f"graphrt::Address<{place}>"
         has_dense_rows = form > 0 and self.view.strides[form - 1] == item.lanes
-        return f"graphrt::{'StridedRows' if has_dense_rows else 'Strided'}<{at}, {form}>"
+        return f"graphrt::Strided<{place}, {form}, {str(has_dense_rows).lower()}>"
 
     def words(self, origin: Origin, given: Sizes) -> list[Word]:
         view, (form, _, item) = self.view, self.parameter
@@ -69,7 +70,7 @@ class InMemory:
         if form != BY_VALUE and evaluate(view.size, given):
             check_alignment(origin, item, start, [stride * itemsize for stride in strides])
         shape = sizes.evaluate_shape(view.shape[:rank], given)
-        return [view.buffer, start, *shape, *(stride // item.lanes for stride in strides)]
+        return [start, *shape, *(stride // item.lanes for stride in strides)]
 
 
 def _qualified(type_name: str) -> str:

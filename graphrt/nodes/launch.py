@@ -84,11 +84,16 @@ class UserLaunch(OpaqueNode):
             words: list[Word] = [Shared.STATUS, self.epoch, self.failed_assertion or 0, self.stall or 0]
             words += words_of(given, grid.count) if grid.count else [0, 0]
             words += [*blocks, *block, shared_bytes, simt.runtime_address() if needs_runtime else 0]
+            words += self._buffers
             words += [word for argument in self.arguments for word in argument.words(self.origin, given)]
             is_empty = 0 in blocks and grid.count is None
             return Launch([*words, 0], (0, 0, 0) if is_empty else tuple(max(n, 1) for n in blocks), block, shared_bytes)
 
         return [Kernel("launch", (), self._wrapper(target), prepare, self._preamble(target), str(self.origin))]
+
+    @property
+    def _buffers(self) -> list[Buffer]:
+        return list(dict.fromkeys(x.view.buffer for x in self.arguments if isinstance(x, InMemory)))
 
     def _needs_runtime(self, target: Target) -> bool:
         return not target.is_cuda and (self.compiled.signature.cooperates or self.grid.shared_bytes != 0)
@@ -141,9 +146,10 @@ class UserLaunch(OpaqueNode):
             "kIsCounted": self.grid.count is not None,
         }
         flags = " | ".join(["0", *(f"graphrt::{name}" for name, holds in traits.items() if holds)])
-        *starts, total = itertools.accumulate((x.word_count for x in self.arguments), initial=0)
-        sources = ", ".join(x.source(at) for x, at in zip(self.arguments, starts, strict=True))
-        arguments = f"&{self.compiled.kernel.name}, {flags}, {total}, graphrt::Arguments<{sources}>"
+        buffers = self._buffers
+        *starts, total = itertools.accumulate((x.word_count for x in self.arguments), initial=len(buffers))
+        sources = "".join(f", {x.source(buffers, at)}" for x, at in zip(self.arguments, starts, strict=True))
+        arguments = f"&{self.compiled.kernel.name}, {flags}, {total}, graphrt::Arguments<{len(buffers)}{sources}>"
         lines = [line_directive(NAME_FILE), f"using Kernel = graphrt::UserLaunch<{arguments}>;"]
         return "\n".join([*lines, "#undef GRAPHRT_BOUNDS", f"#define GRAPHRT_BOUNDS {self._bounds()}"])
 

@@ -69,9 +69,7 @@ struct UserLaunch {
             fail(args.status, args.stall_position, code(fault->site) << 32 | code(fault->other_site)));
       }
     } else {
-      Sources::pass(kKernel, args.words, [&](auto... arguments) __attribute__((always_inline)) {
-        run_as_loops(block, end - begin, arguments...);
-      });
+      find_buffers(args.words, block, end - begin);
     }
   }
 
@@ -82,24 +80,42 @@ struct UserLaunch {
     Sources::template call<kKernel>(kKernel, args.words);
   }
 
-  // No promise that the threads are independent: with one, they would share the kernel's local arrays.
-  template <class... Parameters>
-  __attribute__((flatten)) GRAPHRT_INLINE static void run_as_loops(simt::Block block, i64 blocks,
-                                                                   Parameters... arguments) {
-    blockDim = block.shape;
-    gridDim = block.grid;
+  template <class... Buffers>
+  GRAPHRT_INLINE static void find_buffers(const u64* words, const simt::Block& first, i64 blocks,
+                                          Buffers*... buffers) {
+    if constexpr (sizeof...(Buffers) < Sources::kBuffers) {
+      find_buffers(words, first, blocks, buffers..., Ref{words[sizeof...(Buffers)]}.as<char>());
+    } else {
+      run_as_loops(words, first, blocks, buffers...);
+    }
+  }
+
+  // What lets the threads vectorise is `__restrict`: no store of theirs changes another buffer, or threadIdx.
+  // A promise that they are independent would make them share the kernel's local arrays.
+  template <class... Buffers>
+  __attribute__((flatten, noinline)) static void run_as_loops(const u64* words, simt::Block block, i64 blocks,
+                                                              Buffers* __restrict... each) {
+    char* const buffers[] = {each..., nullptr};
+    set(blockDim, block.shape), set(gridDim, block.grid);
     simt::dynamic_shared = block.dynamic_shared;
-    for (; blocks > 0; --blocks, advance(block)) {
-      blockIdx = block.index;
-      for (u32 z = 0; z < block.shape.z; ++z) {
-        for (u32 y = 0; y < block.shape.y; ++y) {
-          for (u32 x = 0; x < block.shape.x; ++x) {
-            threadIdx = {x, y, z};
-            kKernel(arguments...);
+    Sources::pass(kKernel, {words, buffers}, [&](auto... arguments) __attribute__((always_inline, flatten)) {
+      for (; blocks > 0; --blocks, advance(block)) {
+        set(blockIdx, block.index);
+        for (u32 z = 0; z < block.shape.z; ++z) {
+          for (u32 y = 0; y < block.shape.y; ++y) {
+            for (u32 x = 0; x < block.shape.x; ++x) {
+              set(threadIdx, {x, y, z});
+              kKernel(arguments...);
+            }
           }
         }
       }
-    }
+    });
+  }
+
+  template <class Triple>
+  GRAPHRT_INLINE static void set(Triple& target, uint3 value) {
+    target.x = value.x, target.y = value.y, target.z = value.z;
   }
 
   GRAPHRT_INLINE static void advance(simt::Block& block) {

@@ -85,6 +85,8 @@ struct Reduction {
     for (i64 lane = 0; lane < used; ++lane) lanes.set(lane, Reducer::identity());
     for_rows<kKept, kEnd>(body, start, begin, end,
                           [&](At at, i64 first, i64 last) __attribute__((always_inline)) {
+                            if constexpr (Body::kCost * Body::kWidth == 1)
+                              first = absorb_quarters(body, at, first, last, lanes);
                             for (; first < last; first += kLanes)
                               absorb<kEnd - 1>(body, at, first, lesser(kLanes, last - first), lanes);
                           });
@@ -137,6 +139,24 @@ struct Reduction {
     for (i64 lane = 0; lane < count; ++lane) {
       lanes.set(lane, Reducer::merge(lanes.get(lane), visit<kAxis>(body, at, first + lane)));
     }
+  }
+
+  // Where an item costs almost nothing, memory sets the pace, and four streams of it arrive faster than one.
+  // Returns where the items that are left over start.
+  GRAPHRT_INLINE static i64 absorb_quarters(const Body& body, At at, i64 first, i64 last,
+                                            Lanes<State, kLanes>& lanes) {
+    const i64 quarter = (last - first) / (4 * kLanes) * kLanes;
+    for (i64 start = first; start < first + quarter; start += kLanes) {
+      GRAPHRT_VECTORIZE
+      for (i64 lane = 0; lane < kLanes; ++lane) {
+        const auto item = [&](int part) __attribute__((always_inline)) {
+          return visit<kEnd - 1>(body, at, start + part * quarter + lane);
+        };
+        const State four = Reducer::merge(Reducer::merge(item(0), item(1)), Reducer::merge(item(2), item(3)));
+        lanes.set(lane, Reducer::merge(lanes.get(lane), four));
+      }
+    }
+    return first + 4 * quarter;
   }
 
   GRAPHRT_INLINE static void finish_at(const Body& body, At at, i64 coordinate, State state) {

@@ -18,83 +18,84 @@ struct LaunchArgs {
   u64 words[kWords + 1];
 };
 
+// The first words are the buffers that the arguments lie in, each once.
+struct Operands {
+  const u64* words;
+  char* const* buffers;
+};
+
 // Each of these makes a parameter from the words from kAt on.
 
 template <int kAt>
 struct Immediate {
   template <class Parameter>
-  GRAPHRT_INLINE static Parameter as(const u64* words) {
+  GRAPHRT_INLINE static Parameter as(Operands from) {
     alignas(Parameter) char bytes[sizeof(Parameter)];
-    GRAPHRT_MEMCPY(bytes, words + kAt, sizeof bytes);
+    GRAPHRT_MEMCPY(bytes, from.words + kAt, sizeof bytes);
     return *reinterpret_cast<Parameter*>(bytes);
   }
 };
 
-template <int kAt>
+template <int kBuffer, int kAt>
 struct Address {
   template <class Parameter>
-  GRAPHRT_INLINE static Parameter as(const u64* words) {
-    return (Parameter)(Ref{words[kAt]}.as<char>() + i64(words[kAt + 1]));
+  GRAPHRT_INLINE static Parameter as(Operands from) {
+    return (Parameter)(from.buffers[kBuffer] + i64(from.words[kAt]));
   }
 };
 
 // A scalar in memory, of any dtype.
-template <int kAt, class Storage>
+template <int kBuffer, int kAt, class Storage>
 struct Converted {
   template <class Parameter>
-  GRAPHRT_INLINE static Parameter as(const u64* words) {
-    return static_cast<Parameter>(load(Address<kAt>::template as<const Storage*>(words)));
+  GRAPHRT_INLINE static Parameter as(Operands from) {
+    return static_cast<Parameter>(load(Address<kBuffer, kAt>::template as<const Storage*>(from)));
   }
 };
 
 // A vector or a struct in memory, which is aligned only as its Storage is.
-template <int kAt, class Storage>
+template <int kBuffer, int kAt, class Storage>
 struct Copied {
   template <class Parameter>
-  GRAPHRT_INLINE static Parameter as(const u64* words) {
+  GRAPHRT_INLINE static Parameter as(Operands from) {
     alignas(Parameter) Storage items[sizeof(Parameter) / sizeof(Storage)];
-    const Storage* source = Address<kAt>::template as<const Storage*>(words);
+    const Storage* source = Address<kBuffer, kAt>::template as<const Storage*>(from);
     for (Storage& item : items) item = *source++;
     return *reinterpret_cast<Parameter*>(items);
   }
 };
 
-template <int kAt, int kRank>
+// With kHasDenseRows, the compiler sees neighbouring threads take neighbouring items.
+template <int kBuffer, int kAt, int kRank, bool kHasDenseRows>
 struct Strided {
   template <class Parameter>
-  GRAPHRT_INLINE static Parameter as(const u64* words) {
+  GRAPHRT_INLINE static Parameter as(Operands from) {
     Parameter view;
-    view.data = Address<kAt>::template as<decltype(view.data)>(words);
+    view.data = Address<kBuffer, kAt>::template as<decltype(view.data)>(from);
     for (int axis = 0; axis < kRank; ++axis) {
-      view.shape[axis] = words[kAt + 2 + axis];
-      view.strides[axis] = words[kAt + 2 + kRank + axis];
+      view.shape[axis] = from.words[kAt + 1 + axis];
+      view.strides[axis] = kHasDenseRows && axis == kRank - 1 ? 1 : from.words[kAt + 1 + kRank + axis];
     }
     return view;
   }
 };
 
-// So that the compiler sees neighbouring threads take neighbouring items.
-template <int kAt, int kRank>
-struct StridedRows {
-  template <class Parameter>
-  GRAPHRT_INLINE static Parameter as(const u64* words) {
-    Parameter view = Strided<kAt, kRank>::template as<Parameter>(words);
-    view.strides[kRank - 1] = 1;
-    return view;
-  }
-};
-
-template <class... Sources>
+template <int kBufferCount, class... Sources>
 struct Arguments {
+  static constexpr int kBuffers = kBufferCount;
+
   template <auto kKernel, class... Parameters>
   GRAPHRT_INLINE static void call(void (*)(Parameters...), const u64* words) {
-    kKernel(Sources::template as<Parameters>(words)...);
+    char* buffers[kBuffers + 1];
+#pragma unroll
+    for (int i = 0; i < kBuffers; ++i) buffers[i] = Ref{words[i]}.as<char>();
+    kKernel(Sources::template as<Parameters>({words, buffers})...);
   }
 
   // Calls use(arguments...).
   template <class... Parameters, class Use>
-  GRAPHRT_INLINE static void pass(void (*)(Parameters...), const u64* words, const Use& use) {
-    use(Sources::template as<Parameters>(words)...);
+  GRAPHRT_INLINE static void pass(void (*)(Parameters...), Operands from, const Use& use) {
+    use(Sources::template as<Parameters>(from)...);
   }
 };
 
