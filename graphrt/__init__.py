@@ -33,6 +33,7 @@ from graphrt.nodes.composite import (
     tensordot,
     tile,
 )
+from graphrt.nodes.counted import flatnonzero, nonzero
 from graphrt.nodes.creation import astype, copy, copyto, empty_like, full_like, ones_like, zeros_like
 from graphrt.nodes.csr import Csr
 from graphrt.nodes.elementwise import (
@@ -145,6 +146,9 @@ from graphrt.nodes.reductions import (
     trace,
     var,
 )
+from graphrt.nodes.scan import cumsum
+from graphrt.nodes.searching import bincount, repeat, searchsorted, unique
+from graphrt.nodes.sort import argsort, sort, sort_pairs
 from graphrt.nodes.user_kernel import Kernel
 from graphrt.nodes.views import (
     broadcast_to,
@@ -214,6 +218,7 @@ __all__ = [
     "arctanh",
     "argmax",
     "argmin",
+    "argsort",
     "around",
     "array_equal",
     "asin",
@@ -221,6 +226,7 @@ __all__ = [
     "atan",
     "atan2",
     "average",
+    "bincount",
     "bitwise_and",
     "bitwise_count",
     "bitwise_not",
@@ -241,6 +247,7 @@ __all__ = [
     "cosh",
     "count_nonzero",
     "cross",
+    "cumsum",
     "deg2rad",
     "degrees",
     "diag",
@@ -258,6 +265,7 @@ __all__ = [
     "expm1",
     "fabs",
     "fill_diagonal",
+    "flatnonzero",
     "flip",
     "float_power",
     "floor",
@@ -313,6 +321,7 @@ __all__ = [
     "nansum",
     "negative",
     "nextafter",
+    "nonzero",
     "norm",
     "not_equal",
     "ones_like",
@@ -327,16 +336,20 @@ __all__ = [
     "ravel",
     "reciprocal",
     "remainder",
+    "repeat",
     "reshape",
     "right_shift",
     "rint",
     "roll",
     "round",
+    "searchsorted",
     "select",
     "sign",
     "signbit",
     "sin",
     "sinh",
+    "sort",
+    "sort_pairs",
     "split",
     "sqrt",
     "square",
@@ -358,6 +371,7 @@ __all__ = [
     "triu",
     "true_divide",
     "trunc",
+    "unique",
     "var",
     "vdot",
     "vecdot",

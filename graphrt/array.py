@@ -180,6 +180,21 @@ class Array(Handle):
         return Size.wrap(self._recorder, self._view.size)
 
     @property
+    def length(self) -> Array:
+        """The length of the counted axis, or of the first if none is, as an int64 scalar."""
+        return FUNCTIONS["length"](self)
+
+    @property
+    def capacity(self) -> Any:
+        """The most that `length` can be: an int or a `Size`."""
+        return FUNCTIONS["capacity"](self)
+
+    @property
+    def padded(self) -> Array:
+        """The array with its counted axis at its capacity. The items past `length` are unspecified."""
+        return FUNCTIONS["padded"](self)
+
+    @property
     def itemsize(self) -> int:
         return self.dtype.itemsize
 
@@ -217,6 +232,10 @@ class Array(Handle):
         """Set every item to `value`."""
         self[...] = value
 
+    def sort(self, axis: int = -1, **options: Any) -> None:
+        """Sort in place, as NumPy's method does."""
+        self[...] = _call(self, "sort", (self, axis), options)
+
     def item(self) -> NoReturn:
         """Refused: an Array has no values."""
         self._refuse("item", "so it is not a Python value. Use g.output and read the result")
@@ -239,6 +258,8 @@ class Array(Handle):
     any, all, norm, trace, dot = _method("any"), _method("all"), _method("norm"), _method("trace"), _method("dot")
     clip, round, cross, diag = _method("clip"), _method("round"), _method("cross"), _method("diag")
     roll, pad, take, add_at = _method("roll"), _method("pad"), _method("take"), _method("add_at")
+    argsort, cumsum, nonzero = _method("argsort"), _method("cumsum"), _method("nonzero")
+    repeat, searchsorted = _method("repeat"), _method("searchsorted")
     take_along_axis, conj = _method("take_along_axis"), _method("conjugate")
 
     __iadd__, __isub__, __imul__ = _in_place("add"), _in_place("subtract"), _in_place("multiply")

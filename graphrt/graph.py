@@ -24,6 +24,7 @@ from graphrt.limits import MAX_PARAM_ITEMS
 from graphrt.nodes import capture, creation, csr, launch
 from graphrt.nodes.opaque import Step
 from graphrt.nodes.operation import Movement, Operation, handles_in, is_sparse
+from graphrt.nodes.random import Generator
 from graphrt.recorder import Recorder, user_frame
 from graphrt.runtime.executable import Executable
 
@@ -175,6 +176,10 @@ class Graph(Drawable):
         op = self._operation("eye")
         return creation.eye(op, op.shape((N, N if M is None else M)), op.dim(k), dtype)
 
+    def random(self, seed: Any = None) -> Generator:
+        """A source of random numbers. `seed` is an int, a param or a scalar Array; None takes one from the system."""
+        return Generator(self._operation("random"), seed)
+
     # Control
 
     def if_(self, cond: Any, *, name: str | None = None) -> Block[None]:
@@ -301,6 +306,8 @@ class Graph(Drawable):
         return op
 
     def _publish(self, table: dict[str, Buffer], name: str, buffer: Buffer, **traits: Any) -> Array:
+        if any(map(sizes.is_counted, buffer.shape)):
+            raise self._recorder.origin(name).error("only the device knows this shape; declare it with x.capacity")
         buffer.name = name
         table[name] = buffer
         array = Array(self._recorder, buffer.view(), **traits)

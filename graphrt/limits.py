@@ -13,3 +13,5 @@ MAX_BLOCK = (1024, 1024, 64)
 MAX_GRID = (2**31 - 1, 65535, 65535)
 MAX_STATIC_SHARED_BYTES = 48 << 10
 MAX_SHARED_BYTES = 227 << 10  # An H100's. A smaller GPU refuses less when it is compiled for.
+
+MAX_SORT_ITEMS = 2**30 - 1  # On CUDA, a count and two flags share 32 bits.

@@ -5,21 +5,24 @@ from __future__ import annotations
 import contextlib
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from types import FrameType
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from graphrt.errors import GraphError
 from graphrt.ir.diagnostics import Constraint, Origin
 from graphrt.ir.memory import Buffer
-from graphrt.ir.node import Node, Region
+from graphrt.ir.node import Node, Region, all_accesses
 from graphrt.ir.program import Program
 from graphrt.ir.sizes import Dim, is_nonnegative
 from graphrt.limits import MAX_NESTING
 
+T = TypeVar("T")
+
+_MAX_SHARED = 16
 _PLUMBING = (
     *(os.path.dirname(file) + os.sep for file in (__file__, np.__file__)),
     contextlib.contextmanager.__code__.co_filename,
@@ -47,6 +50,7 @@ class Scope:
     is_open: bool = True
     refusal: str | None = None  # Why no node may be added just now.
     awaits_else: Node | None = None
+    shared: dict[Hashable, tuple[Any, Sequence[Buffer]]] = field(default_factory=dict)
 
 
 class Recorder:
@@ -57,6 +61,7 @@ class Recorder:
         self.root = self.scope = Scope(None, nodes=self.program.body)
         self.temporaries: list[Buffer] = []  # In the order that they were made.
         self.deepest = 0
+        self.count_scopes: dict[Buffer, Scope] = {}
         # Results of indexing by an Array, and the writes to them that nothing has read yet.
         self.indexed_copies: dict[Buffer, tuple[Origin, Scope]] = {}
         self.unread_writes: dict[Buffer, Origin] = {}
@@ -72,6 +77,25 @@ class Recorder:
         if self.scope.refusal:
             raise node.origin.error(self.scope.refusal)
         self.scope.nodes.append(node)
+        self.forget_shared(node)
+
+    def shared(self, key: Hashable, sources: Sequence[Buffer], make: Callable[[], T]) -> T:
+        """What `make` gave for `key` in this scope, unless `sources` have been written since.
+
+        Two slices by one scalar, or two picks by one mask, then have a length that is known to be the same.
+        """
+        known = self.scope.shared
+        if key not in known:
+            known[key] = make(), sources
+            if len(known) > _MAX_SHARED:
+                del known[next(iter(known))]
+        return known[key][0]
+
+    def forget_shared(self, node: Node) -> None:
+        if known := self.scope.shared:
+            written = {access.view.buffer for access in all_accesses(node) if access.writes}
+            for key in [key for key, (_, sources) in known.items() if not written.isdisjoint(sources)]:
+                del known[key]
 
     def constrain(self, constraint: Constraint) -> None:
         """Check a constraint now if the sizes decide it, else at `bind`."""

@@ -54,7 +54,7 @@ def test_captured_code_is_skipped_after_a_failure():
     g = gr.Graph()
     count = g.state("count", [0.0])
     g.check(g.param("is_fine", True))
-    g.capture(lambda count: count.__iadd__(1), writes=[count])
+    g.capture(lambda count: np.add(count, 1, out=count), writes=[count])
     exe = g.compile()
     with pytest.raises(gr.CheckError):
         exe(is_fine=False)
@@ -93,6 +93,7 @@ def failing(function):
 
 def test_an_exception_names_the_node_and_keeps_its_cause():
     assert isinstance(failing(lambda x, y: 1 / 0).__cause__, ZeroDivisionError)
+    assert "would be lost" in str(failing(lambda x, y: x * 2))
     g = gr.Graph()
     with pytest.raises(gr.GraphError, match="mutable=True"):
         g.capture(relax, writes=[g.input("x", (2,), float)])

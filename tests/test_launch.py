@@ -117,19 +117,38 @@ def test_shared_memory_and_the_block_that_bounds_give():
 
 def test_edges_follow_from_const_and_after():
     g = gr.Graph()
-    x, out = g.input("x", (4,), np.float32), g.zeros((), np.int32)
+    x = g.input("x", (4,), np.float32)
     y, z = x.copy(), x.copy()
     for name, arrays in {"xy": (x, y), "xz": (x, z), "zy": (z, y)}.items():
         g.launch(SAXPY, (1, *arrays, 4), threads=4, name=name)
     with g.repeat(2):
-        hidden = g.launch(kernel("basics", "hide"), (42,), threads=1)
-    g.launch(kernel("basics", "reveal"), (out,), threads=1, after=[hidden])
+        first = g.launch(SAXPY, (1, x, x.copy(), 4), threads=4, name="first")
+    g.launch(SAXPY, (1, x, x.copy(), 4), threads=4, name="second", after=[first])
     dag = g.to_networkx()
     named = {data["name"]: vertex for vertex, data in dag.nodes(data=True)}
-    pairs = [("xy", "xz"), ("xy", "zy"), ("xz", "zy"), ("hide", "reveal")]
+    pairs = [("xy", "xz"), ("xy", "zy"), ("xz", "zy"), ("first", "second")]
     assert [networkx.has_path(dag, named[a], named[b]) for a, b in pairs] == [False, True, True, True]
-    g.output("out", out)
-    assert g.compile()(x=np.ones(4))["out"] == 42
+
+
+def test_device_variables_order_their_kernels_and_belong_to_one_executable():
+    source = """__device__ int hidden = 5;
+    __global__ void hide(int value) { hidden += value; }
+    __global__ void reveal(int* out) { *out = hidden + gridDim.x; }"""
+    part, g = gr.Graph(), gr.Graph()
+    part.launch(gr.Kernel(source, "hide"), (10,), grid=part.var(1), block=1)
+    part.launch(gr.Kernel(source, "reveal"), (out := part.zeros((), np.int32),), grid=1, block=1)
+    part.output("out", out)
+    g.output("out", gr.stack([g.include(part)["out"] for _ in range(3)]))
+    for exe in [g.compile(), g.compile()]:
+        assert exe()["out"].tolist() == [16, 26, 36]
+
+
+def test_cuda_as_people_write_it():
+    g = gr.Graph()
+    out = g.zeros((4, 32), np.uint32)
+    g.launch(kernel("habits", "habits"), (out, (7, 8, 9)), threads=32, shared_bytes=128)
+    lane = np.arange(32)
+    assert results(g, out=out)["out"].tolist() == np.array([lane[::-1], lane * 0 + 32 + 9, lane, lane * 0]).tolist()
 
 
 def test_a_drawing_shows_names_in_full():
@@ -284,6 +303,8 @@ def test_what_the_cpu_lacks_is_named():
         compiled(f"__global__ void k(unsigned* out) {{\n#ifdef __CUDA_ARCH__\n{lane}\n#else\n*out = 4;\n#endif\n}}")
         == 4
     )
+    with pytest.raises(gr.CompileError, match="laneid"):
+        compiled(f"__global__ void k(unsigned* out) {{\n#ifdef __CUDA_ARCH__\n{lane}\n#endif\n}}")
     assert compiled("__global__ void k(unsigned* out) {\n#if __CUDA_ARCH__ >= 700\n*out = 5;\n#endif\n}") == 5
 
 

@@ -67,6 +67,7 @@ def test_a_layout_that_differs_from_the_struct_s_is_refused():
         ([("b", "f4"), ("a", "i4")], "'b' is float32 at offset 4"),
         ([("a", "f4"), ("b", "f4")], "'a' is int32 at offset 0"),
         ([("a", "i4"), ("c", "f4")], "no member 'c'"),
+        ({"names": ["a"], "formats": ["i4"], "itemsize": 8}, "more members"),
         (np.int64, "structured dtype"),
     ]:
         with pytest.raises(gr.GraphError, match=complaint):

@@ -66,6 +66,7 @@ class Backend(abc.ABC):
     raised: RunError | None = None  # By the `HostCall` that failed last.
     status: Memory
     frame: Memory
+    lengths: Memory  # Of the counted outputs.
 
     @abc.abstractmethod
     def load(self, kernels: Iterable[Kernel], frame_words: int) -> None:

@@ -9,7 +9,7 @@ from graphrt.codegen.items import ItemWriter, block
 from graphrt.codegen.space import CUDA_BLOCK, Space, arrange, divide_for_cpu, divide_for_cuda
 from graphrt.codegen.tail import TailWriter
 from graphrt.codegen.values import Words
-from graphrt.ir.expressions import Apply
+from graphrt.ir.expressions import Apply, Search
 from graphrt.ir.kernel import Kernel, Launch, Scratch, Target, Word
 from graphrt.ir.memory import Kind
 from graphrt.ir.sizes import Shape, Sizes, estimate, evaluate_shape
@@ -102,6 +102,9 @@ def _cost(items: Sequence[Statement]) -> int:
     """Roughly how long one item takes, in units of a copy, rounded so that similar kernels share their source."""
     expressions = [expr for statement in items for expr in statement.expressions]
     slow = sum(isinstance(expr, Apply) and expr.function not in _CHEAP_FUNCTIONS for expr in expressions)
+    slow += 8 * sum(
+        isinstance(x, Search) or (isinstance(x, Apply) and x.function.startswith("random_")) for x in expressions
+    )
     return 1 << (len(expressions) // 8 + 2 * slow).bit_length()
 
 

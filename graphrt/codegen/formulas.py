@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from graphrt.ir.expressions import Apply, Expr, Literal, Load, Position
+from graphrt.ir.expressions import Apply, Expr, Literal, Load, Position, Search
 from graphrt.ir.memory import View
 from graphrt.ir.statements import Reduce, Require, Signal, Statement, Store
 
@@ -75,11 +75,15 @@ def _formula(expr: Expr, operands: list[str], name: Callable[[View], str]) -> st
         return f"{expr.value:.6g}" if isinstance(expr.value, float) else str(expr.value)
     if isinstance(expr, Position):
         return "index" if any(expr.strides) else _bound(str(expr.offset), _SUM if " " in str(expr.offset) else _ATOM)
+    if isinstance(expr, Search):
+        return f"searchsorted({name(expr.view.buffer.view())}, {operands[0]})"
     if isinstance(expr, Load):
         return (
             f"{_within(name(expr.view.buffer.view()), _ATOM)}[{', '.join(operands)}]" if operands else name(expr.view)
         )
     assert isinstance(expr, Apply)
+    if expr.function.startswith("random_"):
+        return f"{expr.function.split('_float')[0]}()"
     if expr.function in _UNSEEN:
         return operands[0]
     if expr.function in _PREFIX:

@@ -36,6 +36,10 @@ class ItemWriter(ValueWriter):
         self._invariance: dict[Expr, bool] = {}
 
     def write(self, is_guarded: bool) -> list[str]:
+        skipped = "false"
+        if is_guarded:
+            skipped = f"first_failure({self.status()}) <= {self.words.add(self._statements[0].epoch)}"
+        self._constructor.append(f"is_skipped = {skipped};")
         reductions = [statement for statement in self._statements if isinstance(statement, Reduce)]
         states = [state for statement in self._statements if (state := self._statement(statement))]
         for place, view in self._stores.items():
@@ -48,15 +52,12 @@ class ItemWriter(ValueWriter):
             for number, reduction in enumerate(reductions)
         ]
         extents = " : ".join(f"axis == {axis} ? {self._extent(axis)}" for axis in range(len(self._space.extents)))
-        skipped = "false"
-        if is_guarded:
-            skipped = f"first_failure({self.status()}) <= {self.words.add(self._statements[0].epoch)}"
         return [
             f"using Reducer = {reducer};",
             "using State = Reducer::State;",
             *self._members,
             "bool is_skipped;",
-            *block("GRAPHRT_INLINE explicit Body(const u64* words)", [*self._constructor, f"is_skipped = {skipped};"]),
+            *block("GRAPHRT_INLINE explicit Body(const u64* words)", self._constructor),
             f"GRAPHRT_INLINE i64 extent(int axis) const {{ return {extents} : 1; }}",
             *self._items(state),
             *block("GRAPHRT_INLINE void finish(Index<kRank> at, State state) const", finish),
@@ -76,6 +77,8 @@ class ItemWriter(ValueWriter):
         return self._invariance[expr]
 
     def index_of(self, strides: Sequence[Dim]) -> str:
+        if not any(strides):
+            return ""
         merged = self._space.strides(tuple(strides))
         lane = f" + lane * {self.size(merged[-1])}" if self._is_packed and merged[-1] != 0 else ""
         return self._start_of(merged) + lane
@@ -84,6 +87,8 @@ class ItemWriter(ValueWriter):
         place = view.place
         if place not in self._current:
             if not any(view.strides) and view.buffer not in self._written:
+                if view.buffer.size != 1 and any(statement.follows_check for statement in self._statements):
+                    return f"is_skipped ? {value_type(view.dtype)}{{}} : load({self.pointer(view)})"
                 return f"load({self.pointer(view)})"
             name = self.fresh("x")
             if self._is_packed:

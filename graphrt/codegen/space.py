@@ -9,11 +9,12 @@ from typing import NamedTuple
 
 from graphrt.ir.expressions import Load, Position
 from graphrt.ir.kernel import ceil_div, power_of_two_from
-from graphrt.ir.sizes import Dim, Shape, estimate
+from graphrt.ir.sizes import Dim, Shape, estimate, is_counted
 from graphrt.ir.statements import Reduce, Statement, Store
 
 CUDA_BLOCK = 256
 _CUDA_MAX_BLOCKS = 4096  # Several waves on the largest GPU; beyond that, threads loop.
+_CUDA_COUNTED_BLOCKS = 1024  # One wave, since most of them may find nothing to do.
 _CUDA_MAX_PARTS = 1024
 _CPU_ITEMS_PER_PART = 16384  # A few microseconds of work, which is worth handing to another thread.
 _CPU_MAX_PARTS = 256
@@ -72,7 +73,10 @@ def arrange(shape: Shape, statements: Sequence[Statement]) -> Space:
 
 
 class Division(NamedTuple):
-    """Each result is reduced in `parts` pieces, on CUDA by `lanes` threads each. It depends on the shape alone."""
+    """Each result is reduced in `parts` pieces, on CUDA by `lanes` threads each. It depends on the shape alone.
+
+    A kernel takes fewer parts where a counted length is short.
+    """
 
     parts: int = 1
     lanes: int = 1
@@ -91,8 +95,9 @@ def divide_for_cpu(space: Space, extents: Sequence[int]) -> Division:
 
 def divide_for_cuda(space: Space, extents: Sequence[int], width: int) -> Division:
     packs = [*extents[:-1], ceil_div(extents[-1], width)] if extents else []
+    most_blocks = _CUDA_COUNTED_BLOCKS if any(map(is_counted, space.extents)) else _CUDA_MAX_BLOCKS
     if not space.is_reduction:
-        return Division(blocks=max(1, min(ceil_div(math.prod(packs), CUDA_BLOCK), _CUDA_MAX_BLOCKS)))
+        return Division(blocks=max(1, min(ceil_div(math.prod(packs), CUDA_BLOCK), most_blocks)))
     results, steps = math.prod(packs[: space.kept]), math.prod(packs[space.kept :])
     if space.is_across:
         # A warp reads 32 neighbouring results. Spare threads share the steps, unless the results fill the GPU.
@@ -102,4 +107,4 @@ def divide_for_cuda(space: Space, extents: Sequence[int], width: int) -> Divisio
         # With many results, a warp for each needs no barrier.
         lanes = min(power_of_two_from(ceil_div(steps, 2)), 32 if results >= 4096 else CUDA_BLOCK)
     blocks = max(1, ceil_div(results * lanes, CUDA_BLOCK))
-    return Division(max(1, min(steps // (lanes * 4), _CUDA_MAX_PARTS // blocks)), lanes, blocks)
+    return Division(max(1, min(steps // (lanes * 4), _CUDA_MAX_PARTS // blocks)), lanes, min(blocks, most_blocks))

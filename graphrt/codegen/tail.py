@@ -39,12 +39,15 @@ class TailWriter(ValueWriter):
             self._before.append(f"u32 failed_at = first_failure({self.status()});")
         for statement in self._statements:
             self.forget()
+            start = len(self.lines)
             if isinstance(statement, Store):
                 self._store(statement)
             elif isinstance(statement, Require):
                 self._require(statement)
             elif isinstance(statement, Signal):
                 self._signal(statement)
+            if statement.follows_check and (guards := self._guards(statement)):
+                self.lines[start:] = block(f"if ({guards[0]})", self.lines[start:])
         stores = [f"store({self.pointer(buffer.view())}, {self._cells[buffer]});" for buffer in self._stored]
         steps = self.lines
         if repeats:

@@ -8,11 +8,12 @@ from collections.abc import Callable, Hashable, Sequence
 import numpy as np
 
 from graphrt.dtypes import storage_type, value_type
+from graphrt.ir.counts import computed
 from graphrt.ir.diagnostics import Failure
-from graphrt.ir.expressions import Apply, Expr, Literal, Load, Position, Subscript
+from graphrt.ir.expressions import Apply, Expr, Literal, Load, Position, Search, Subscript
 from graphrt.ir.kernel import Shared, Word
 from graphrt.ir.memory import View
-from graphrt.ir.sizes import Dim, Polynomial, Sizes, evaluate
+from graphrt.ir.sizes import Atom, Dim, Polynomial, Sizes, evaluate, is_counted
 from graphrt.ir.statements import Require, Store
 
 # The compiler does much better with these when it knows their second operand. All other numbers are arguments, so
@@ -58,6 +59,8 @@ class ValueWriter:
         self._names: dict[Expr, str] = {}
         self._invariants: dict[Hashable, str] = {}
         self._count = 0
+        self._atoms: dict[Atom, Expr] = {}
+        self._counted: dict[Dim, Expr] = {}
 
     # What subclasses provide
 
@@ -90,6 +93,8 @@ class ValueWriter:
         return self._invariants[key]
 
     def pointer(self, view: View) -> str:
+        if is_counted(view.offset):
+            return f"{self.pointer(view.laid_out(0, (), ()))} + {self.size(view.offset)}"
         return self.invariant(
             (view.buffer, view.dtype, view.offset), f"{storage_type(view.dtype)}*", lambda: self.words.pointer(view)
         )
@@ -98,6 +103,8 @@ class ValueWriter:
         return self.invariant("status", "Status*", self.words.status)
 
     def size(self, dim: Dim) -> str:
+        if is_counted(dim):
+            return self.value(self._counted.setdefault(dim, computed(dim, self._atoms)))
         return f"{dim}LL" if isinstance(dim, int) else self.invariant(dim, "i64", lambda: self.words.integer(dim))
 
     def value(self, expr: Expr) -> str:
@@ -140,6 +147,10 @@ class ValueWriter:
     def _code(self, expr: Expr) -> str:
         if isinstance(expr, Position):
             return f"{self.size(expr.offset)}{self.index_of(expr.strides)}"
+        if isinstance(expr, Search):
+            (along,) = expr.subscripts
+            sorted_items = f"{self.address(expr.view)}, {self.size(along.size)}, {self.size(along.stride)}"
+            return f"search<{str(expr.is_right).lower()}>({sorted_items}, {self.value(along.index)})"
         if isinstance(expr, Load):
             if not expr.subscripts:
                 return self.item(expr.view)

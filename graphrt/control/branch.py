@@ -135,6 +135,7 @@ def record_else(op: Operation, name: str | None) -> Iterator[None]:
     with blocks.body(op, name) as scope:
         yield
     last.otherwise = scope.nodes
+    op.recorder.forget_shared(last)
 
 
 class Cases:

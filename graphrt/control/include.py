@@ -15,11 +15,12 @@ from graphrt.ir import sizes
 from graphrt.ir.diagnostics import Origin
 from graphrt.ir.expressions import load
 from graphrt.ir.memory import Buffer, Kind, View
-from graphrt.ir.node import Region
+from graphrt.ir.node import Region, walk_nodes
 from graphrt.ir.program import Program
 from graphrt.ir.rewrite import Rewriter
 from graphrt.ir.sizes import Dim
 from graphrt.limits import MAX_NESTING
+from graphrt.nodes.opaque import OpaqueNode
 from graphrt.nodes.operation import Operand, Operation, handles_in, result_type
 from graphrt.recorder import Recorder
 
@@ -35,6 +36,8 @@ def include(op: Operation, other: Recorder, arguments: Mapping[str, Any]) -> dic
     given = {name: _input(op, buffer, arguments[name]) for name, buffer in program.inputs.items()}
     _check_overlap(op, program, given)
     dims = _solve_sizes(op, program, given, arguments)
+    if any(map(sizes.is_counted, dims.values())) and any(isinstance(x, OpaqueNode) for x in walk_nodes(program.body)):
+        raise op.error(f"{program.name!r} has kernels or captured code that expect no counted array; pass x.padded")
     path = (*op.origin.path, program.name)
     copy = Rewriter(
         dims,
@@ -51,9 +54,11 @@ def include(op: Operation, other: Recorder, arguments: Mapping[str, Any]) -> dic
         )
         for wanted, dim in zip(copy(buffer.shape), given[name].shape, strict=True):
             op.unify(wanted, dim, message)
+        if op.follows_check:  # Its nodes are never skipped, so they get memory of the shape that they expect.
+            given[name] = given[name].laid_out(given[name].offset, copy(buffer.shape), given[name].strides)
         # Its nodes take the input to be dense, and a buffer of its own to overlap nothing else.
         staged[name] = given[name]
-        if not given[name].is_dense or given[name].field:
+        if not given[name].is_dense or given[name].field or op.follows_check:
             staged[name] = op.result(given[name].shape, load(given[name]))._view
         copy.replace(buffer, staged[name])
     for name, buffer in program.params.items():
@@ -61,13 +66,22 @@ def include(op: Operation, other: Recorder, arguments: Mapping[str, Any]) -> dic
     for name, buffer in program.states.items():
         _adopt_state(op, f"{program.name}.{name}", copy(buffer))
     for constraint in program.constraints:
-        op.recorder.constrain(copy(constraint))
+        moved = copy(constraint)
+        if sizes.is_counted(moved.value) and (moved.is_equality or not sizes.is_nonnegative(moved.value)):
+            if sizes.estimate(-moved.value) > 0 or moved.is_equality:
+                raise op.error(
+                    f"{constraint.origin} needs a length that bind can check; pass x.padded, not a counted array"
+                )
+            moved = replace(moved, value=-sizes.capacity(-moved.value))
+        op.recorder.constrain(moved)
     _append(op, program.name, copy(program.body))
+    op.recorder.count_scopes |= dict.fromkeys(map(copy, other.count_scopes), op.recorder.scope)
     op.recorder.temporaries += [copy(buffer) for buffer in other.temporaries]
     for name, buffer in program.inputs.items():
         if buffer.kind is Kind.MUTABLE_INPUT and staged[name] != given[name]:
             op.store(given[name], load(staged[name]))
     # Copies, so that each result is the caller's own; the passes remove those that are not needed.
+    op.follows_check = False
     return {name: op.result(copy(view).shape, load(copy(view))) for name, view in program.outputs.items()}
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from graphrt.errors import GraphError, RunError
+from graphrt.errors import CapacityError, GraphError, RunError
 from graphrt.ir.sizes import Dim, Polynomial, Shape, Sizes, substitute
 
 
@@ -43,6 +43,7 @@ class Reported(enum.Enum):
 
     SIGNED = enum.auto()
     UNSIGNED = enum.auto()
+    PAIR = enum.auto()  # Two numbers of 32 bits.
 
 
 # Kept in parts, so that sizes are filled in when they are known and users' text is never a format string.
@@ -55,6 +56,8 @@ def render(message: Message, sizes: Mapping[str, Dim], reported: int = 0) -> str
     def text(part: Part) -> str:
         if callable(part):
             return part(reported % 2**64)
+        if part is Reported.PAIR:
+            return "{} and {}".format(*divmod(reported % 2**64, 2**32))
         if isinstance(part, Reported):
             return str(reported if part is Reported.SIGNED else reported % 2**64)
         if isinstance(part, tuple):
@@ -79,6 +82,8 @@ class Failure:
         error = self.kind(f"{self.origin}: {render(self.message, sizes, reported)} (launch {launch_index})")
         self.origin.annotate(error)
         error.launch_index = launch_index
+        if isinstance(error, CapacityError):
+            error.needed = reported
         return error
 
 

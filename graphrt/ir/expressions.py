@@ -71,6 +71,13 @@ class Load(Expr):
 
 
 @dataclass(frozen=True, eq=False)
+class Search(Load):
+    """Where the one subscript's `index`, a key, would go among the sorted items along that subscript's axis."""
+
+    is_right: bool = False
+
+
+@dataclass(frozen=True, eq=False)
 class Apply(Expr):
     """A function of `kernels/common/ops.h`, which go by NumPy's names."""
 

@@ -33,7 +33,7 @@ class Target:
 class Scratch:
     """Memory for one execution of a node, with unspecified contents.
 
-    With `is_counters` it is the node's own and starts as zeros, and the node leaves it so.
+    With `is_counters` it is the node's own and starts as zeros, and each execution finds it as the last left it.
     """
 
     nbytes: int

@@ -25,6 +25,7 @@ class Kind(enum.Enum):
     MUTABLE_INPUT = enum.auto()
     STATE = enum.auto()
     OUTPUT = enum.auto()
+    LENGTHS = enum.auto()  # Of the counted outputs, for the host to read.
     SIGNAL = enum.auto()  # Steers one conditional node.
     TOKEN = enum.auto()  # Has no memory, and only orders the nodes that use it.
 

@@ -66,6 +66,10 @@ class Node:
         """The nodes that do this one's job and that a back end can run."""
         return [self]
 
+    def with_result_cast(self, view: View) -> Node | None:
+        """A node that writes its one result to `view` instead, converted to that dtype, if it can."""
+        return None
+
     def heeding_failures(self, target: Target) -> Region:
         """For a lowered node in a program that can fail: it, in a branch if it cannot skip itself after a failure."""
         return [self]

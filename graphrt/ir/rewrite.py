@@ -46,7 +46,7 @@ class Rewriter:
         if kind is dict:
             return {key: self._copy(item) for key, item in value.items()}
         if kind is Polynomial:
-            return substitute(value, self._sizes) if self._sizes else value
+            return substitute(value, self._sizes, self._copy) if self._sizes or value.counts else value
         if kind is Origin:
             return self._move_origin(value)
         if kind is View:

@@ -1,6 +1,7 @@
 """Symbolic sizes: integer polynomials in a canonical form, so that equal sizes compare equal.
 
 A `Dim` is a plain int wherever its value is known. Anything that is not polynomial is an atom of its own.
+A size with a `Count` in it is counted: the host knows only its capacity, which is what `evaluate` gives.
 """
 
 from __future__ import annotations
@@ -10,13 +11,25 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TypeAlias, cast
+from typing import Any, TypeAlias, cast
 
 
 @dataclass(frozen=True)
 class Symbol:
     """A dimension that `bind` fixes. It is never negative."""
 
+    name: str
+
+    def __str__(self) -> str:
+        return self.name
+
+
+@dataclass(frozen=True)
+class Count:
+    """A length in the int64 scalar `buffer`. It is set once, and is from 0 to `capacity` even after a failure."""
+
+    buffer: Any
+    capacity: Dim
     name: str
 
     def __str__(self) -> str:
@@ -56,17 +69,44 @@ class Call:
     def symbols(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(name for argument in self.arguments for name in symbols_in(argument)))
 
+    @cached_property
+    def counts(self) -> tuple[Count, ...]:
+        return tuple(dict.fromkeys(count for x in self.arguments if isinstance(x, Polynomial) for count in x.counts))
+
+    @cached_property
+    def bounds(self) -> tuple[Dim, Dim]:
+        """Sizes with no counts that it lies between."""
+        (low, high), (other_low, other_high) = _bounds(self.arguments[0]), _bounds(self.arguments[-1])
+        if self.function is positive_part:
+            return positive_part(low), positive_part(high)
+        if self.function is minimum:
+            return minimum(low, other_low), minimum(high, other_high)
+        if self.function is wrap_negative:
+            return low, positive_part(high) + other_high
+        divisor = self.arguments[1]
+        if not is_counted(divisor) and is_nonnegative(divisor):
+            return floor_divide(low, divisor), floor_divide(high, divisor)
+        magnitude = positive_part(high) + positive_part(-low)
+        return (0 if self.is_nonnegative else -magnitude), magnitude
+
 
 _MAX_TEXT = 160
 _calls: weakref.WeakValueDictionary[tuple[object, ...], Call] = weakref.WeakValueDictionary()
 
-Atom: TypeAlias = Symbol | Call
+Atom: TypeAlias = Symbol | Count | Call
 Monomial: TypeAlias = tuple[Atom, ...]
 
 
 @dataclass(frozen=True)
 class Polynomial:
     terms: tuple[tuple[Monomial, int], ...]
+
+    @cached_property
+    def counts(self) -> tuple[Count, ...]:
+        atoms = (atom for monomial, _ in self.terms for atom in monomial if not isinstance(atom, Symbol))
+        return tuple(
+            dict.fromkeys(count for atom in atoms for count in ((atom,) if isinstance(atom, Count) else atom.counts))
+        )
 
     def __add__(self, other: Dim) -> Dim:
         return _collect((*self.terms, *_terms(other)))
@@ -100,13 +140,49 @@ Sizes: TypeAlias = Mapping[str, int]
 
 
 def symbol(name: str) -> Polynomial:
-    return _of_atom(Symbol(name))
+    return of_atom(Symbol(name))
 
 
 def name_of(dim: Dim) -> str | None:
     """The name of `dim` if it is a bare symbol."""
     atom = _lone_atom(dim)
     return atom.name if isinstance(atom, Symbol) else None
+
+
+def as_count(dim: Dim) -> Count | None:
+    atom = _lone_atom(dim)
+    return atom if isinstance(atom, Count) else None
+
+
+def is_counted(dim: Dim) -> bool:
+    return isinstance(dim, Polynomial) and bool(dim.counts)
+
+
+def capacity(dim: Dim) -> Dim:
+    """A size with no counts that `dim` never exceeds."""
+    return _bounds(dim)[1]
+
+
+def _bounds(dim: Dim) -> tuple[Dim, Dim]:
+    if not is_counted(dim):
+        return dim, dim
+    low: Dim = 0
+    high: Dim = 0
+    for monomial, coefficient in _terms(dim):
+        ranges = [_bounds_of_atom(atom) for atom in monomial]
+        least, most = (product(ends[side] for ends in ranges) for side in (0, 1))
+        if len(monomial) > 1 and not all(map(_is_nonnegative_atom, monomial)):
+            most = product(positive_part(top) + positive_part(-bottom) for bottom, top in ranges)
+            least = -most
+        ends = (least, most) if coefficient > 0 else (most, least)
+        low, high = low + coefficient * ends[0], high + coefficient * ends[1]
+    return low, high
+
+
+def _bounds_of_atom(atom: Atom) -> tuple[Dim, Dim]:
+    if isinstance(atom, Count):
+        return 0, atom.capacity
+    return atom.bounds if isinstance(atom, Call) and atom.counts else (of_atom(atom), of_atom(atom))
 
 
 def product(dims: Iterable[Dim]) -> Dim:
@@ -188,29 +264,33 @@ def wrap_negative(index: Dim, size: Dim) -> Dim:
     return _call(wrap_negative, index, size)
 
 
-def substitute(dim: Dim, values: Mapping[str, Dim]) -> Dim:
-    """`dim` with the symbols named in `values` replaced."""
-    return dim if isinstance(dim, int) else _substitute(dim, values, {})
+def substitute(dim: Dim, values: Mapping[str, Dim], move: Callable[[Any], Any] = lambda buffer: buffer) -> Dim:
+    """`dim` with the symbols named in `values` replaced, and with `move` applied to each count's buffer."""
+    if isinstance(dim, int):
+        return dim
+    return _substitute(dim, values, move, {})
 
 
-def _substitute(dim: Dim, values: Mapping[str, Dim], known: dict[Call, Dim]) -> Dim:
+def _substitute(dim: Dim, values: Mapping[str, Dim], move: Callable[[Any], Any], known: dict[Atom, Dim]) -> Dim:
     result: Dim = 0
     for monomial, coefficient in _terms(dim):
         term: Dim = coefficient
         for atom in monomial:
             if isinstance(atom, Symbol):
-                term = term * (values[atom.name] if atom.name in values else _of_atom(atom))
-                continue
-            if atom not in known:
-                known[atom] = atom.function(*(_substitute(argument, values, known) for argument in atom.arguments))
+                known[atom] = values[atom.name] if atom.name in values else of_atom(atom)
+            elif isinstance(atom, Count):
+                most = capacity(_substitute(atom.capacity, values, move, known))
+                known[atom] = of_atom(Count(move(atom.buffer), most, atom.name))
+            elif atom not in known:
+                known[atom] = atom.function(*(_substitute(x, values, move, known) for x in atom.arguments))
             term = term * known[atom]
         result = result + term
     return result
 
 
 def evaluate(dim: Dim, sizes: Sizes) -> int:
-    """The value of `dim`, given all of its symbols."""
-    return cast(int, substitute(dim, sizes))
+    """The value of `dim`, or its capacity, given all of its symbols."""
+    return dim if isinstance(dim, int) else cast(int, substitute(capacity(dim), sizes))
 
 
 def evaluate_shape(shape: Shape, sizes: Sizes) -> tuple[int, ...]:
@@ -225,7 +305,10 @@ def estimate(dim: Dim) -> int:
 def symbols_in(dim: Dim) -> Iterator[str]:
     for monomial, _ in _terms(dim):
         for atom in monomial:
-            yield from (atom.name,) if isinstance(atom, Symbol) else atom.symbols
+            if isinstance(atom, Count):
+                yield from symbols_in(atom.capacity)
+            else:
+                yield from (atom.name,) if isinstance(atom, Symbol) else atom.symbols
 
 
 def _terms(dim: Dim) -> tuple[tuple[Monomial, int], ...]:
@@ -247,10 +330,10 @@ def _collect(terms: Iterable[tuple[Monomial, int]]) -> Dim:
 
 
 def _call(function: Callable[..., Dim], *arguments: Dim) -> Polynomial:
-    return _of_atom(_calls.setdefault((function, *arguments), Call(function, arguments)))
+    return of_atom(_calls.setdefault((function, *arguments), Call(function, arguments)))
 
 
-def _of_atom(atom: Atom) -> Polynomial:
+def of_atom(atom: Atom) -> Polynomial:
     return Polynomial((((atom,), 1),))
 
 
@@ -262,7 +345,7 @@ def _lone_atom(dim: Dim) -> Atom | None:
 
 
 def _is_nonnegative_atom(atom: Atom) -> bool:
-    return isinstance(atom, Symbol) or atom.is_nonnegative
+    return not isinstance(atom, Call) or atom.is_nonnegative
 
 
 def _parenthesised(dim: Dim) -> str:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TypeAlias, TypeVar
 
+from graphrt.ir.counts import count_reads, dims_of
 from graphrt.ir.diagnostics import Failure, Origin
 from graphrt.ir.expressions import Expr, Load, Position, Subscript, transform, walk, with_indices
 from graphrt.ir.memory import LASTING_KINDS, Access, Buffer, View, writing
@@ -19,11 +20,15 @@ _Statement = TypeVar("_Statement", bound="Statement")
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Statement:
-    """Does something with `value` at each index. `epoch` counts the failures that come earlier in the program."""
+    """Does something with `value` at each index. `epoch` counts the failures that come earlier in the program.
+
+    With `follows_check` it is in bounds only if an earlier check passed, such as that two counted lengths are equal.
+    """
 
     origin: Origin
     value: Expr
     epoch: int = 0
+    follows_check: bool = False
 
     @property
     def roots(self) -> tuple[Expr, ...]:
@@ -47,12 +52,21 @@ class Statement:
     @cached_property
     def accesses(self) -> list[Access]:
         write = self.write
-        return [load.access for load in self.loads] + ([write] if write else [])
+        return [*(load.access for load in self.loads), *count_reads(self._dims()), *([write] if write else [])]
+
+    def _dims(self) -> Iterator[Dim]:
+        for part in (self, *self.expressions):
+            if isinstance(part, Position):
+                yield from (part.offset, *part.strides)
+            elif isinstance(part, Load | Store | Reduce):
+                yield from dims_of(part.view)
+                for subscript in () if isinstance(part, Reduce) else part.subscripts:
+                    yield from (subscript.size, subscript.stride)
 
     @property
     def is_guarded(self) -> bool:
         """True if this must see every earlier failure, and do nothing after one."""
-        return False
+        return self.follows_check
 
     def transformed(self: _Statement, change: Callable[[Expr], Expr]) -> _Statement:
         return self.with_roots(transform(self.roots, change))
@@ -89,7 +103,7 @@ class Store(Statement):
 
     @property
     def is_guarded(self) -> bool:
-        return self.view.buffer.kind in LASTING_KINDS
+        return self.follows_check or self.view.buffer.kind in LASTING_KINDS
 
     def reindexed(self, shape: Shape, move: LayoutMap) -> Store:
         return replace(self.with_roots(reindex(self.roots, shape, move)), view=_moved(self.view, shape, move))

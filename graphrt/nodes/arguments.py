@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -9,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from graphrt import dtypes
+from graphrt import dtypes, values
 from graphrt.array import Size
 from graphrt.ir import sizes
 from graphrt.ir.diagnostics import Origin
@@ -17,9 +18,11 @@ from graphrt.ir.expressions import Literal
 from graphrt.ir.kernel import Word
 from graphrt.ir.memory import Access, Buffer, Kind, View
 from graphrt.ir.sizes import Dim, Polynomial, Sizes, evaluate
-from graphrt.nodes.operation import Operand, Operation, result_type
+from graphrt.nodes.operation import Operand, Operation, handles_in, result_type
 from graphrt.nodes.user_kernel import Compiled
 from graphrt.toolchain.signature import BY_VALUE, POINTER, Item, Parameter
+
+_MAX_COUNTED_SCALARS = 256  # Of a struct that is searched for members that its dtype leaves out.
 
 
 @dataclass(frozen=True)
@@ -28,7 +31,9 @@ class Number:
 
     value: bool | float | Dim
     dtype: np.dtype
-    word_count = 1
+
+    def dims(self) -> list[Dim]:
+        return [0]
 
     def source(self, buffers: Sequence[Buffer], at: int) -> str:
         return f"graphrt::Immediate<{at}>"
@@ -48,9 +53,11 @@ class InMemory:
     def access(self) -> Access:
         return Access(self.view, reads=True, writes=self.parameter.form != BY_VALUE and not self.parameter.is_const)
 
-    @property
-    def word_count(self) -> int:
-        return 1 + 2 * max(self.parameter.form, 0)
+    def dims(self) -> list[Dim]:
+        """Its words."""
+        view, rank, lanes = self.view, max(self.parameter.form, 0), self.parameter.item.lanes
+        strides = (sizes.floor_divide(stride, lanes) for stride in view.strides[:rank])
+        return [view.offset * view.dtype.itemsize, *view.shape[:rank], *strides]
 
     def source(self, buffers: Sequence[Buffer], at: int) -> str:
         form, _, item = self.parameter
@@ -65,12 +72,9 @@ class InMemory:
 
     def words(self, origin: Origin, given: Sizes) -> list[Word]:
         view, (form, _, item) = self.view, self.parameter
-        rank, itemsize = max(form, 0), view.dtype.itemsize
-        start, strides = evaluate(view.offset, given) * itemsize, sizes.evaluate_shape(view.strides[:rank], given)
         if form != BY_VALUE and evaluate(view.size, given):
-            check_alignment(origin, item, start, [stride * itemsize for stride in strides])
-        shape = sizes.evaluate_shape(view.shape[:rank], given)
-        return [start, *shape, *(stride // item.lanes for stride in strides)]
+            check_alignment(origin, item, view, max(form, 0), given)
+        return [*sizes.evaluate_shape(tuple(self.dims()), given)]
 
 
 def _qualified(type_name: str) -> str:
@@ -78,8 +82,10 @@ def _qualified(type_name: str) -> str:
     return re.sub(r"\b(?!float|double)(?=[A-Za-z])", "graphrt::", type_name)
 
 
-def check_alignment(origin: Origin, item: Item, start: int, steps: Sequence[int]) -> None:
-    if start % item.alignment or any(step % (item.nbytes * item.lanes) for step in steps):
+def check_alignment(origin: Origin, item: Item, view: View, rank: int, given: Sizes) -> None:
+    start, *steps = (sizes.substitute(dim, given) * view.dtype.itemsize for dim in (view.offset, *view.strides[:rank]))
+    multiples = [(start, item.alignment), *((step, item.nbytes * item.lanes) for step in steps)]
+    if any(sizes.divide_exactly(dim, unit) is None for dim, unit in multiples):
         raise origin.error(
             f"a view that starts at byte {start} of its array is not aligned for the kernel's {describe(item)}, "
             f"which needs {item.alignment} bytes and whole steps; pass a .copy()"
@@ -103,13 +109,13 @@ class Binder:
     def __init__(self, op: Operation, compiled: Compiled) -> None:
         self._op, self._compiled = op, compiled
 
-    def bind(self, values: Any) -> list[Number | InMemory]:
+    def bind(self, given: Any) -> list[Number | InMemory]:
         op, parameters = self._op, self._compiled.signature.parameters
-        if not isinstance(values, tuple | list):
-            raise op.error(f"the arguments must be a tuple, such as (x,), not {values!r}")
-        if len(values) != len(parameters):
-            raise op.error(f"the kernel takes {len(parameters)} arguments, but got {len(values)}; pass one for each")
-        arguments = [self._argument(index, value) for index, value in enumerate(values)]
+        if not isinstance(given, tuple | list):
+            raise op.error(f"the arguments must be a tuple, such as (x,), not {given!r}")
+        if len(given) != len(parameters):
+            raise op.error(f"the kernel takes {len(parameters)} arguments, but got {len(given)}; pass one for each")
+        arguments = [self._argument(index, value) for index, value in enumerate(given)]
         written = [x.view for x in arguments if isinstance(x, InMemory) and x.access.writes]
         return [
             InMemory(_read_once(op, x.view, written), x.parameter)
@@ -124,7 +130,9 @@ class Binder:
         if parameter.form == POINTER and value is None:
             return Number(0, np.dtype(np.uint64))
         if parameter.item.kind == "p" or (parameter.item.kind in "biuf" and parameter.item.nbytes > 8):
-            raise self._error("has a type that no Array has; pass arrays one by one, or offsets into one")
+            raise self._error(
+                "is a reference, a pointer to pointers or another type that no Array has; change the kernel"
+            )
         if parameter.form != BY_VALUE:
             return InMemory(self._array(parameter, value), parameter)
         if parameter.item.kind == "V":
@@ -133,7 +141,12 @@ class Binder:
             if record.size != 1:
                 raise self._error(f"is one struct, but got the shape {record.shape}; pass one item, as x[0]")
             return InMemory(record, parameter)
-        return self._by_value(parameter, self._op.operand(value))
+        if isinstance(value, tuple | list) and next(handles_in(value), None) is None:
+            value = values.convert_value(value, _dtypes_for(self._item)[0], f"{self._op.origin}: argument {index + 1}")
+        operand = self._op.operand(value)
+        if isinstance(operand.source, Polynomial) and operand.source.counts:
+            operand = Operand(self._op.converted(operand, operand.dtype), operand.dtype, is_weak=True)
+        return self._by_value(parameter, operand)
 
     def _by_value(self, parameter: Parameter, operand: Operand) -> Number | InMemory:
         op, item = self._op, parameter.item
@@ -166,6 +179,11 @@ class Binder:
             raise self._error(f"is not const, so the kernel may write to {array._frozen}. If it only reads, add const")
         view = array._view
         self._check_items(view.dtype)
+        if form == POINTER and any(map(sizes.is_counted, view.shape)):
+            raise self._error(
+                f"is a pointer, which would lose the length of {array!r}; pass x.padded and x.length, "
+                "or take a graphrt::View"
+            )
         if form == POINTER and not view.is_dense:
             raise self._error(
                 f"is a pointer, but {array!r} is a view that is not dense; pass a .copy(), or take a graphrt::View"
@@ -179,7 +197,7 @@ class Binder:
                 op.unify(view.shape[-1], item.lanes, message)
                 op.unify(view.strides[-1], 1, (*message, " with these strides; pass a .copy()"))
         if isinstance(view.offset, int) and view.size != 0:
-            check_alignment(op.origin, item, view.offset * view.dtype.itemsize, [])
+            check_alignment(op.origin, item, view, 0, {})
         if item.alignment > 8 and view.buffer.kind is Kind.PARAM:
             return array.copy()._view
         view.buffer.alignment = max(view.buffer.alignment, item.alignment)
@@ -192,7 +210,7 @@ class Binder:
         if item.kind == "v" or dtype in _dtypes_for(item):
             return
         if item.kind != "V":
-            raise self._error(f"holds {describe(item)}, but got {dtype}; convert it with astype, or change the kernel")
+            raise self._error(f"holds {describe(item)}, but got {dtype}; declare the array so, or change the kernel")
         if dtype.names is None or dtype.itemsize != item.nbytes:
             raise self._error(
                 f"is a {describe(item)}, but got {dtype}, of {dtype.itemsize}; pass a structured dtype with the "
@@ -203,7 +221,10 @@ class Binder:
             path for path, *_ in fields if not all(part.isidentifier() for part in path.replace("[0]", "").split("."))
         ]:
             raise self._error(f"is a struct, which can have no member {strange[0]!r}; name the fields as its members")
-        members = self._compiled.members(self._op.origin, self._index, [path for path, *_ in fields])
+        scalars, paths = _scalars_in(dtype), [path for path, *_ in fields]
+        *members, surplus = self._compiled.members(
+            self._op.origin, self._index, paths, min(scalars, _MAX_COUNTED_SCALARS)
+        )
         for (path, offset, kind), member in zip(fields, members, strict=True):
             if not member.exists:
                 raise self._error(f"is a struct with no member {path!r}; name the dtype's fields as its members")
@@ -216,9 +237,15 @@ class Binder:
                     f"is a struct whose member {path!r} is {describe(member.item)} at offset {member.offset}, but the "
                     f"dtype has {kind.base}{f' x {count}' * (count != 1)} at offset {offset}; make the layouts agree"
                 )
+        if surplus.exists and scalars <= _MAX_COUNTED_SCALARS:
+            raise self._error(f"is a struct with more members than {paths}; give the dtype a field for each")
 
     def _error(self, message: str) -> Exception:
         return self._op.error(f"argument {self._index + 1} {message}")
+
+
+def _scalars_in(dtype: np.dtype) -> int:
+    return math.prod(dtype.shape) * (sum(_scalars_in(dtype.base[name]) for name in dtype.base.names or ()) or 1)
 
 
 def _leaves(dtype: np.dtype, prefix: str, start: int) -> Iterator[tuple[str, int, np.dtype]]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import inspect
 import re
 import traceback
 from collections.abc import Callable, Sequence
@@ -13,12 +14,13 @@ import numpy as np
 
 from graphrt.control.conditional import Conditional, new_signal
 from graphrt.errors import CaptureError, GraphError
+from graphrt.ir.counts import dims_of
 from graphrt.ir.diagnostics import Failure
 from graphrt.ir.expressions import BOOL, literal, load
 from graphrt.ir.kernel import Callback, Target
 from graphrt.ir.memory import Access, Buffer, Kind, View
 from graphrt.ir.node import Node, Region
-from graphrt.ir.sizes import Sizes, evaluate, evaluate_shape
+from graphrt.ir.sizes import Sizes, evaluate, evaluate_shape, is_counted
 from graphrt.ir.statements import Signal, Store
 from graphrt.nodes.compute import Compute
 from graphrt.nodes.opaque import OpaqueNode, Step, tokens_of
@@ -31,7 +33,7 @@ _REPLACEMENTS = {
     "cuBLAS": "use graphrt's `@` or gr.dot outside the capture",
     "cuSPARSE": "use gr.Csr or a sparse g.constant outside the capture",
     "cuSOLVER": "factor the matrix outside the graph, or iterate in a g.while_",
-    "cuRAND": "draw the numbers outside the graph, and bind them as an input",
+    "cuRAND": "use g.random outside the capture",
     "synchron|host|D2H|H2D": "nothing may travel to or from the host; pass arrays in reads=, and branch with g.if_",
 }
 
@@ -49,7 +51,6 @@ class Capture(OpaqueNode):
     operands: list[View]
     read_count: int  # The operands after these may also be written.
     failure: Failure | None = None
-    epoch: int = 0
 
     def accesses(self) -> Sequence[Access]:
         operands = (Access(view, True, index >= self.read_count) for index, view in enumerate(self.operands))
@@ -57,9 +58,6 @@ class Capture(OpaqueNode):
 
     def failures(self) -> Sequence[Failure]:
         return [self.failure] if self.failure else []
-
-    def set_epoch(self, epoch: int) -> None:
-        self.epoch = epoch
 
     def formulas(self, name: Callable[[View], str]) -> list[tuple[View | None, str]]:
         return [(None, f"{self.origin.name}({', '.join(map(name, self.operands))})")]
@@ -116,10 +114,14 @@ class Capture(OpaqueNode):
                 arrays.append(foreign.cupy_view(first, shape, dtype, self, gpu, None if view.is_dense else strides))
         try:
             with np.errstate(all="ignore"):
-                self.function.call(*arrays)
+                result = self.function.call(*arrays)
         except Exception as error:
             message = f"its function raised {type(error).__name__}: {error}{_advice(error, gpu)}"
             raise self.origin.error(message, CaptureError) from error
+        is_new_array = getattr(result, "base", result) is None and hasattr(result, "dtype")
+        if inspect.isgenerator(result) or (is_new_array and not any(result is array for array in arrays)):
+            message = "what its function returns would be lost; write it to an array of writes=, as out[...] = value"
+            raise self.origin.error(message, CaptureError)
 
 
 def _advice(error: Exception, gpu: int | None) -> str:
@@ -149,6 +151,8 @@ def capture(recorder: Recorder, fn: Any, reads: Any, writes: Any, name: str | No
         raise GraphError(f"{op.origin}: expected a function of the arrays, but got {fn!r}")
     reads, writes = (list(arrays) if isinstance(arrays, tuple | list) else [arrays] for arrays in (reads, writes))
     operands = [op.array(array)._view for array in reads] + [op.writable(array)._view for array in writes]
+    if any(is_counted(dim) for view in operands for dim in dims_of(view)):
+        raise op.error("captured code cannot know a counted array's length; pass x.padded and x.length")
     tokens = tokens_of(op, after)
     node = Capture(origin=op.origin, after=tokens, function=_Function(fn), operands=operands, read_count=len(reads))
     recorder.add(node)

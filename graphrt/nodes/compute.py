@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from graphrt.codegen.compute import generate
 from graphrt.codegen.formulas import statement_formula
+from graphrt.ir.counts import count_reads
 from graphrt.ir.diagnostics import Failure
 from graphrt.ir.kernel import Kernel, Target
 from graphrt.ir.memory import Access, View
@@ -44,7 +45,7 @@ class Compute(Node):
         return self.items + self.tail
 
     def accesses(self) -> Sequence[Access]:
-        return [access for statement in self.statements for access in statement.accesses]
+        return [*count_reads(self.shape), *(access for statement in self.statements for access in statement.accesses)]
 
     def failures(self) -> Sequence[Failure]:
         return [statement.failure for statement in self.statements if isinstance(statement, Require)]

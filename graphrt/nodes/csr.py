@@ -14,19 +14,34 @@ from graphrt.errors import BoundsError
 from graphrt.ir import sizes as dims
 from graphrt.ir.diagnostics import Message, Reported
 from graphrt.ir.expressions import INT64, apply, cast, coordinate, load, predicate, size_value
-from graphrt.ir.kernel import Kernel, Launch, Target, ceil_div, power_of_two_from, words_of
-from graphrt.ir.memory import Access, Kind, View, reading, writing
-from graphrt.ir.node import Node
-from graphrt.ir.sizes import Dim, Sizes, evaluate
+from graphrt.ir.kernel import Kernel, Launch, Target, ceil_div, power_of_two_from
+from graphrt.ir.memory import Kind, View
+from graphrt.ir.sizes import Dim, Shape, Sizes, evaluate
+from graphrt.nodes.library import LibraryNode
 from graphrt.nodes.operation import ONLY_MULTIPLIES, Opaque, Operation, is_sparse
 
 _BLOCK = 256
 _MAX_BLOCKS = 2**16
+_MAX_COUNTED_BLOCKS = 1024
 _ENTRIES_PER_LANE = 2  # Fewer, and merging the lanes costs more than the loads that they overlap.
 
 
+def row_launch(shape: Shape, entries: Dim) -> tuple[str, Callable[[Sizes], Launch]]:
+    """The kernel that makes a result of `shape` row by row, and its launch."""
+    rows, width = shape[0], dims.product(shape[1:])
+
+    def finish(sizes: Sizes) -> Launch:
+        row_count = evaluate(rows, sizes)
+        average = ceil_div(evaluate(entries, sizes), max(row_count, 1) * _ENTRIES_PER_LANE)
+        lanes = min(power_of_two_from(evaluate(width, sizes) if width != 1 else average), _BLOCK)
+        most = _MAX_COUNTED_BLOCKS if dims.is_counted(rows) else _MAX_BLOCKS
+        return Launch([lanes], (max(1, min(ceil_div(row_count * lanes, _BLOCK), most)), 1, 1), _BLOCK)
+
+    return "CsrTimesMatrix" if width != 1 else "CsrTimesVector", finish
+
+
 @dataclass(eq=False, kw_only=True)
-class CsrProduct(Node):
+class CsrProduct(LibraryNode):
     """`out = matrix @ x` for a vector or a matrix `x` or, with no `x`, the diagonal. All views are dense.
 
     Unless `is_trusted`, the kernel skips entries that are out of range, which statements before it report.
@@ -40,27 +55,18 @@ class CsrProduct(Node):
     out: View
     is_trusted: bool
 
-    def accesses(self) -> Sequence[Access]:
-        read = (self.data, self.indices, self.indptr, *([self.x] if self.x else []))
-        return [*map(reading, read), writing(self.out)]
+    def operands(self) -> Sequence[View | Dim]:
+        views = [self.data, self.indices, self.indptr, self.x or self.data, self.out]
+        return [*views, self.out.shape[0], self.columns, self.data.size, dims.product(self.out.shape[1:])]
+
+    def written(self) -> Sequence[View]:
+        return [self.out]
 
     def kernels(self, target: Target) -> Sequence[Kernel]:
-        data, x, out = self.data, self.x or self.data, self.out
-        rows, width = out.shape[0], dims.product(out.shape[1:])
-        operands = [data, self.indices, self.indptr, x, out, rows, self.columns, data.size, width]
-        form = "CsrTimesMatrix" if width != 1 else "CsrTimesVector"
-
-        def prepare(sizes: Sizes) -> Launch:
-            row_count, entries = evaluate(rows, sizes), evaluate(data.size, sizes)
-            per_row = evaluate(width, sizes) if width != 1 else ceil_div(entries, max(row_count, 1) * _ENTRIES_PER_LANE)
-            lanes = min(power_of_two_from(per_row), _BLOCK)
-            blocks = max(1, min(ceil_div(row_count * lanes, _BLOCK), _MAX_BLOCKS))
-            return Launch([*words_of(sizes, *operands), lanes], (blocks, 1, 1), _BLOCK)
-
-        types = ", ".join(dtypes.storage_type(view.dtype) for view in (data, self.indices, self.indptr, x, out))
+        form, finish = row_launch(self.out.shape, self.data.size)
+        types = ", ".join(dtypes.storage_type(x.dtype) for x in self.operands() if isinstance(x, View))
         flags = f"{str(self.is_trusted).lower()}, {str(self.x is None).lower()}"
-        header = "cuda/csr.cuh" if target.is_cuda else "cpu/csr.h"
-        return [Kernel("csr", (header,), f"using Kernel = {form}<Csr<{types}, {flags}>>;", prepare)]
+        return [self.kernel("csr", target, f"{form}<Csr<{types}, {flags}>>", finish)]
 
     def formulas(self, name: Callable[[View], str]) -> list[tuple[View | None, str]]:
         matrix = name(self.data)
@@ -154,7 +160,7 @@ class Csr(Opaque):
         return views
 
     def _multiply(self, op: Operation, x: View | None, shape: tuple[Dim, ...], dtype: np.dtype) -> Array:
-        data, indices, indptr = (_dense(op, view) for view in self._views(op))
+        data, indices, indptr = (op.dense(view) for view in self._views(op))
         columns = op.dim(self.shape[1])
         is_trusted = (indices, indptr) == self._checked
         if not is_trusted:
@@ -170,7 +176,7 @@ class Csr(Opaque):
             out=out,
             is_trusted=is_trusted,
         )
-        op.recorder.add(node)
+        op.add(node)
         return Array(op.recorder, out)
 
 
@@ -189,7 +195,7 @@ def product(a: Any, b: Any) -> Array:
     op.unify(
         shape[1], x.shape[0], ("cannot multiply the sparse matrix ", shape, " by ", x.shape, "; the sizes must match")
     )
-    return a._multiply(op, _dense(op, x), (shape[0], *x.shape[1:]), np.result_type(a.dtype, x.dtype))
+    return a._multiply(op, op.dense(x), (shape[0], *x.shape[1:]), np.result_type(a.dtype, x.dtype))
 
 
 def constant(op: Operation, matrix: Any) -> Csr:
@@ -211,10 +217,6 @@ def _constant(op: Operation, data: np.ndarray, indices: np.ndarray, indptr: np.n
 
     parts = (op.constant(op.host_array(part)) for part in (data, narrowed(indices), narrowed(indptr)))
     return Csr(*parts, shape=tuple(shape))  # type: ignore[misc]
-
-
-def _dense(op: Operation, view: View) -> View:
-    return view if view.is_dense else op.result(view.shape, load(view))._view
 
 
 _BAD_OFFSETS = "; it must start at 0, never decrease, and end within the data"

@@ -213,8 +213,10 @@ def frexp(x: Any) -> tuple[Array, Array]:
 
 
 @provides("where")
-def where(condition: Any, x: Any, y: Any) -> Array:
-    """`x` where `condition` is true, and `y` elsewhere."""
+def where(condition: Any, x: Any = None, y: Any = None) -> Any:
+    """`x` where `condition` is true, and `y` elsewhere. With neither, `nonzero(condition)`."""
+    if x is None and y is None:
+        return FUNCTIONS["nonzero"](condition)
     op = Operation("where", condition, x, y)
     test, a, b = op.operand(condition), op.operand(x), op.operand(y)
     shape, dtype = op.broadcast(test.shape, a.shape, b.shape), result_type(a, b)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from graphrt.array import Array
+from graphrt.array import Array, Size
 from graphrt.errors import BoundsError
 from graphrt.ir import sizes
 from graphrt.ir.diagnostics import Reported
@@ -39,7 +39,9 @@ def make_grid(op: Operation, compiled: Compiled, threads: Any, grid: Any, block:
     extent = grid if threads is None else threads
     if isinstance(extent, tuple | list) and len(extent) == 1:
         (extent,) = extent
-    (shared,) = op.shape((shared_bytes,))
+    if isinstance(extent, Size) and sizes.is_counted(extent._dim):
+        extent = op.array(extent)
+    (shared,) = _up_to_three(op, (shared_bytes,), "shared_bytes")
     counts = () if isinstance(extent, Array) else _up_to_three(op, extent, "grid" if threads is None else "threads")
     shape = _default_block(compiled, counts, shared) if block is None else _up_to_three(op, block, "block")
     shape = (*shape, 1, 1)[:3]
@@ -55,6 +57,8 @@ def make_grid(op: Operation, compiled: Compiled, threads: Any, grid: Any, block:
 
 def _up_to_three(op: Operation, value: Any, what: str) -> Shape:
     dims = op.shape(value)
+    if any(map(sizes.is_counted, dims)):
+        raise op.error(f"{what}={value!r} is known only on the device, as only a lone threads= or grid= may be")
     if not 1 <= len(dims) <= 3:
         raise op.error(f"{what}= takes one to three numbers, not {value!r}")
     return dims

@@ -15,8 +15,9 @@ from graphrt.ir.expressions import BOOL, INT64, Load, Subscript, apply, cast, lo
 from graphrt.ir.memory import Kind, View
 from graphrt.ir.sizes import Dim, Shape
 from graphrt.ir.statements import Store
+from graphrt.nodes.counted import counted_range, true_places
 from graphrt.nodes.fields import field_of
-from graphrt.nodes.operation import Movement, Operand, Operation, handles_in, result_type, view_of
+from graphrt.nodes.operation import Movement, Operand, Operation, handles_in, result_type
 from graphrt.registry import FUNCTIONS, provides
 
 
@@ -56,7 +57,7 @@ def _getitem(x: Array, key: Any) -> Array:
     selection = _select(op, op.array(x)._view, key)
     view = selection.view
     if not selection.indices and not selection.is_element:
-        return view_of(x, view)
+        return op.view_of(x, view)
     result = op.result(view.shape, Load(view.dtype, view, selection.subscripts()), is_weak=x._is_weak)
     if selection.indices:
         op.recorder.indexed_copies[result._view.buffer] = (op.origin, op.recorder.scope)
@@ -71,10 +72,12 @@ def _setitem(x: Array, key: Any, value: Any) -> None:
     whole = op.writable(x)._view
     if isinstance(value, list | tuple):
         value = FUNCTIONS["var_of"](op, value, x.dtype)  # Each item converts by itself, as a Python number does.
-    if isinstance(key, Array) and key.dtype == BOOL:
-        _assign_where(op, whole, op.operand(key), op.operand(value))
+    operand = op.operand(value)
+    is_mask = isinstance(key, Array) and key.dtype == BOOL
+    if is_mask and all(dim == 1 for dim in operand.shape[: max(len(operand.shape) - x.ndim + key.ndim, 0)]):
+        _assign_where(op, whole, op.operand(key), operand)
     else:
-        _assign(op, _select(op, whole, key), op.operand(value))
+        _assign(op, _select(op, whole, key), operand)
     op.note_write(x, is_assignment=True)
 
 
@@ -107,14 +110,13 @@ def _assign(op: Operation, selection: _Selection, value: Operand, accumulates: b
 
 
 def _assign_where(op: Operation, target: View, mask: Operand, value: Operand) -> None:
+    """`target[mask] = value`, with the same value for every item that is picked."""
     rank = len(mask.shape)
     message = ("a mask of shape ", mask.shape, " does not match the array's ", target.shape)
     op.constrain(len(target.shape) - rank, message)
     for dim, wanted in zip(mask.shape, target.shape, strict=False):
         op.unify(dim, wanted, message)
     rest = len(target.shape) - rank
-    if len(value.shape) > rest + 1 or (len(value.shape) > rest and value.shape[0] != 1):
-        raise op.error("x[mask] = y needs the same y for every selected item; use x[...] = gr.where(mask, y, x)")
     op.check_broadcasts_to(value.shape, (1, *target.shape[rank:]))
     spread = op.converted(mask, BOOL).with_axes([*range(rank), *[None] * rest])
     chosen = op.read(op.apart_from(Operand(spread, BOOL), target), target.shape, BOOL)
@@ -131,6 +133,14 @@ def add_at(a: Array, indices: Any, b: Any) -> None:
         raise op.error(f"cannot add {value.dtype} values in place to {a!r}; convert them with astype")
     _assign(op, _select(op, target, indices), value, accumulates=True)
     op.note_write(a, is_assignment=True)
+
+
+def add_at_checked(op: Operation, target: View, indices: View, value: Operand) -> None:
+    """`add_at` for vectors, with indices that the caller has checked."""
+    spread = target.laid_out(target.offset, indices.shape, (0,))
+    _assign(
+        op, _Selection(spread, [_IndexArray(indices, target.shape[0], target.strides[0])], 1), value, accumulates=True
+    )
 
 
 @provides("take")
@@ -153,19 +163,22 @@ def take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Array:
     axis = op.axis(axis, x.ndim)
     if index.ndim != x.ndim:
         raise op.error(f"{index!r} must have as many dimensions as {x!r}; add axes with None")
-    view = x._view
-    others = view.with_axes([None if place == axis else place for place in range(x.ndim)])
-    shape = op.broadcast(others.shape, index._view.shape)
-    indexed = _IndexArray(
-        _checked_indices(op, index._view, view.shape[axis], axis), view.shape[axis], view.strides[axis]
+    return gather_along(op, x._view, _checked_indices(op, index._view, x._view.shape[axis], axis), axis)
+
+
+def gather_along(op: Operation, view: View, index: View, axis: int) -> Array:
+    """`take_along_axis`, with indices that the caller has checked."""
+    others = view.with_axes([None if place == axis else place for place in range(len(view.shape))])
+    shape = op.broadcast(others.shape, index.shape)
+    selection = _Selection(
+        others.broadcast(shape), [_IndexArray(index, view.shape[axis], view.strides[axis])], len(shape)
     )
-    selection = _Selection(others.broadcast(shape), [indexed], len(shape))
     return op.result(shape, Load(view.dtype, selection.view, selection.subscripts()))
 
 
 def _select(op: Operation, view: View, key: Any) -> _Selection:
     parts = _parts(op, view, key)
-    is_advanced = any(isinstance(part, View) for part in parts)
+    is_advanced = any(isinstance(part, View | _Mask) for part in parts)
     is_element = all(isinstance(part, int | sizes.Polynomial) for part in parts)
     offset, axis = view.offset, 0
     shape: list[Dim] = []
@@ -189,7 +202,10 @@ def _select(op: Operation, view: View, key: Any) -> _Selection:
         else:
             first_place = first_place if places else len(shape)
             places.append(place)
-            if isinstance(part, View):
+            if isinstance(part, _Mask):
+                op.unify(size, part.size, ("a mask of length ", part.size, " does not match an axis of size ", size))
+                indices.append(_IndexArray(part.indices, size, stride))
+            elif isinstance(part, View):
                 indices.append(_IndexArray(_checked_indices(op, part, size, axis), size, stride))
             elif (is_element or is_advanced) and _needs_check_at_launch(op, part, size):
                 index = op.result((), size_value(part))._view
@@ -210,7 +226,7 @@ def _needs_check_at_launch(op: Operation, index: Dim, size: Dim) -> bool:
     """In a body, which may not be reached, sizes that leave an index out of range are not yet a mistake."""
     margins = (index + size, size - 1 - index)
     is_open = any(not isinstance(margin, int) and not sizes.is_nonnegative(margin) for margin in margins)
-    return is_open and op.recorder.scope is not op.recorder.root
+    return is_open and (op.recorder.scope is not op.recorder.root or any(map(sizes.is_counted, margins)))
 
 
 def _parts(op: Operation, view: View, key: Any) -> list[Any]:
@@ -222,7 +238,8 @@ def _parts(op: Operation, view: View, key: Any) -> list[Any]:
         elif isinstance(part, Size | int | np.integer) and not isinstance(part, bool):
             parts.append(op.dim(part))
         elif next(handles_in(part), None) is not None:
-            parts.append(op.array(part)._view)
+            index = op.array(part)._view
+            parts += map(_Mask, true_places(op, index), index.shape) if index.dtype == BOOL else [index]
         else:
             data = op.host_array(part, INT64 if isinstance(part, list | tuple) and not np.size(part) else None)
             if data.dtype == BOOL and data.ndim:
@@ -239,26 +256,18 @@ def _parts(op: Operation, view: View, key: Any) -> list[Any]:
         raise op.error(f"{count} indices are too many for the shape {view.shape}")
     end = ellipses[0] if ellipses else len(parts)
     parts[end:end] = [slice(None)] * (rank - count)
-    for size, part in zip(view.shape, (p for p in parts if p is not None and p is not ...), strict=True):
-        if isinstance(part, _Mask):
-            op.unify(size, part.size, (f"a mask of length {part.size} does not match an axis of size ", size))
-    return [part.indices if isinstance(part, _Mask) else part for part in parts]
+    return parts
 
 
 @dataclass
 class _Mask:
-    """One axis of a NumPy mask, whose true places are known when it is recorded."""
+    """One axis of a mask: the indices of its true places, which need no check."""
 
     indices: View
-    size: int
+    size: Dim
 
 
 def _checked_indices(op: Operation, index: View, size: Dim, axis: int) -> View:
-    if index.dtype == BOOL:
-        raise op.error(
-            "indexing by a boolean Array gives a length that only the device knows, which is not supported; "
-            "use gr.where(mask, x, y), or x[mask] = value with the mask as the whole index"
-        )
     if index.dtype.kind not in "iu":
         raise op.error(f"indices must be integers, not {index.dtype}; convert them with astype")
     data = index.buffer.value
@@ -282,6 +291,12 @@ def _out_of_range(index: Dim | Reported, size: Dim, axis: int) -> Message:
     )
 
 
+def _slice_end(op: Operation, end: Any, default: Dim, size: Dim) -> View | Dim:
+    if isinstance(end, Array):
+        return op.array(end)._view
+    return default if end is None else sizes.minimum(sizes.positive_part(sizes.wrap_negative(op.dim(end), size)), size)
+
+
 def _resolve_slice(op: Operation, part: slice, size: Dim) -> tuple[Dim, Dim, Dim]:
     """The first index, which may be anything if the slice is empty; the length; and the step."""
     if isinstance(part.step, Handle):
@@ -289,6 +304,12 @@ def _resolve_slice(op: Operation, part: slice, size: Dim) -> tuple[Dim, Dim, Dim
     step = 1 if part.step is None else sizes.evaluate(op.dim(part.step), {})
     if step == 0:
         raise op.error("a slice's step cannot be zero")
+    if isinstance(part.start, Array) or isinstance(part.stop, Array):
+        if step < 0:
+            raise op.error("a slice with an Array at an end goes forwards; reverse it afterwards: x[a:b][::-1]")
+        ends = (_slice_end(op, end, default, size) for end, default in ((part.start, 0), (part.stop, size)))
+        begin, span = counted_range(op, next(ends), next(ends), size)
+        return begin, sizes.floor_divide(span + step - 1, step), step
     start, stop = (None if end is None else op.dim(end) for end in (part.start, part.stop))
     if step < 0:
         # Going backwards is going forwards in the reversed axis, where index i is ~i.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -16,7 +16,7 @@ from graphrt.ir.expressions import INT64, apply, cast, load, predicate, size_val
 from graphrt.ir.kernel import Kernel, Launch, Shared, Target, Word, words_of
 from graphrt.ir.memory import Access, Buffer, View, reading
 from graphrt.ir.node import Region
-from graphrt.ir.sizes import Sizes, evaluate, evaluate_shape
+from graphrt.ir.sizes import Dim, Sizes, evaluate, evaluate_shape
 from graphrt.ir.statements import Store
 from graphrt.limits import MAX_BLOCK_THREADS, MAX_GRID
 from graphrt.nodes.arguments import Binder, InMemory, Number
@@ -27,9 +27,10 @@ from graphrt.nodes.operation import Movement
 from graphrt.nodes.user_kernel import Compiled, as_kernel
 from graphrt.recorder import Recorder
 from graphrt.toolchain import simt
-from graphrt.toolchain.signature import NAME_FILE
+from graphrt.toolchain.signature import NAME_FILE, RESERVED_NAMES
 from graphrt.toolchain.units import Unit, line_directive
 
+_HEADER_WORDS = 13  # Before `words` in LaunchArgs.
 _STRIDING_BLOCKS = 1024  # About as many as the largest GPU holds at once.
 _THREADS_THAT_ALWAYS_FIT = 256  # Even with 255 registers each.
 
@@ -42,17 +43,25 @@ class UserLaunch(OpaqueNode):
     # Lowering and the passes fill in the rest.
     failed_assertion: Failure | None = None
     stall: Failure | None = None
-    epoch: int = 0
 
     def accesses(self) -> Sequence[Access]:
         count = [reading(self.grid.count)] if self.grid.count else []
-        return [*(x.access for x in self.arguments if isinstance(x, InMemory)), *count, *self.token_accesses()]
+        own = [x.access for x in self.arguments if isinstance(x, InMemory)]
+        return [
+            *own,
+            *count,
+            *self.size_reads([access.view for access in own]),
+            *self.token_accesses(),
+            *self.compiled.variable_accesses,
+        ]
 
     def failures(self) -> Sequence[Failure]:
         return [failure for failure in (self.failed_assertion, self.stall) if failure]
 
-    def set_epoch(self, epoch: int) -> None:
-        self.epoch = epoch
+    def counted_words(self) -> Mapping[int, Dim]:
+        first = _HEADER_WORDS + len(self._buffers)
+        dims = (dim for argument in self.arguments for dim in argument.dims())
+        return {place: dim for place, dim in enumerate(dims, first) if sizes.is_counted(dim)}
 
     def formulas(self, name: Callable[[View], str]) -> list[tuple[View | None, str]]:
         shown = (name(x.view) if isinstance(x, InMemory) else str(x.value) for x in self.arguments)
@@ -60,6 +69,9 @@ class UserLaunch(OpaqueNode):
 
     def lower(self, target: Target) -> Region:
         self.compiled = self._compiled_for(target)
+        return [*super().lower(target)[:-1], *self._launches(target)]
+
+    def _launches(self, target: Target) -> Region:
         if self.grid.count is None or not target.is_cuda:
             return [self._with_failures(target)]
         if not self.compiled.signature.cooperates:
@@ -83,20 +95,22 @@ class UserLaunch(OpaqueNode):
             shared_bytes = evaluate(grid.shared_bytes, given)
             words: list[Word] = [Shared.STATUS, self.epoch, self.failed_assertion or 0, self.stall or 0]
             words += words_of(given, grid.count) if grid.count else [0, 0]
-            words += [*blocks, *block, shared_bytes, simt.runtime_address() if needs_runtime else 0]
+            words += [*blocks, *block, simt.runtime_address() if needs_runtime else 0]
             words += self._buffers
             words += [word for argument in self.arguments for word in argument.words(self.origin, given)]
             is_empty = 0 in blocks and grid.count is None
             return Launch([*words, 0], (0, 0, 0) if is_empty else tuple(max(n, 1) for n in blocks), block, shared_bytes)
 
-        return [Kernel("launch", (), self._wrapper(target), prepare, self._preamble(target), str(self.origin))]
+        return [
+            self.patched(Kernel("launch", (), self._wrapper(target), prepare, self._preamble(target), str(self.origin)))
+        ]
 
     @property
     def _buffers(self) -> list[Buffer]:
         return list(dict.fromkeys(x.view.buffer for x in self.arguments if isinstance(x, InMemory)))
 
     def _needs_runtime(self, target: Target) -> bool:
-        return not target.is_cuda and (self.compiled.signature.cooperates or self.grid.shared_bytes != 0)
+        return not target.is_cuda and self.compiled.signature.cooperates
 
     def _compiled_for(self, target: Target) -> Compiled:
         """With the headers as they are now, unless some are gone."""
@@ -133,10 +147,11 @@ class UserLaunch(OpaqueNode):
 
     def _preamble(self, target: Target) -> Unit:
         if not target.is_cuda:
-            return self.compiled.unit.between(f'#include "cpu/launch.h"\n{simt.DEFINE_ARCHITECTURE}', "")
-        counted = "#define GRAPHRT_COUNTED_GRID\n" if self.grid.count else ""
+            return self.compiled.unit.between(f'#include "cpu/launch.h"\n{simt.DEFINE_ARCHITECTURE}', RESERVED_NAMES)
+        # Kernels share a source's variables only within one unit.
+        counted = "#define GRAPHRT_COUNTED_GRID\n" if self.grid.count or self.compiled.unit.has_variables else ""
         before = f'{counted}#include "cuda/launch.cuh"\n{simt.DEFINE_ARCHITECTURE}'
-        return self.compiled.unit.between(before, '#include "cuda/launch_end.cuh"')
+        return self.compiled.unit.between(before, f'{RESERVED_NAMES}\n#include "cuda/launch_end.cuh"')
 
     def _wrapper(self, target: Target) -> str:
         traits = {
@@ -147,7 +162,7 @@ class UserLaunch(OpaqueNode):
         }
         flags = " | ".join(["0", *(f"graphrt::{name}" for name, holds in traits.items() if holds)])
         buffers = self._buffers
-        *starts, total = itertools.accumulate((x.word_count for x in self.arguments), initial=len(buffers))
+        *starts, total = itertools.accumulate((len(x.dims()) for x in self.arguments), initial=len(buffers))
         sources = "".join(f", {x.source(buffers, at)}" for x, at in zip(self.arguments, starts, strict=True))
         arguments = f"&{self.compiled.kernel.name}, {flags}, {total}, graphrt::Arguments<{len(buffers)}{sources}>"
         lines = [line_directive(NAME_FILE), f"using Kernel = graphrt::UserLaunch<{arguments}>;"]

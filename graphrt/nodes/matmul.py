@@ -12,11 +12,11 @@ import numpy as np
 from graphrt import dtypes
 from graphrt.array import Array
 from graphrt.ir.expressions import apply, cast, load
-from graphrt.ir.kernel import Kernel, Launch, Target, ceil_div, words_of
-from graphrt.ir.memory import Access, View, reading, writing
-from graphrt.ir.node import Node
-from graphrt.ir.sizes import Sizes, estimate, evaluate_shape
+from graphrt.ir.kernel import Kernel, Launch, Target, ceil_div
+from graphrt.ir.memory import View
+from graphrt.ir.sizes import Dim, Sizes, estimate, evaluate_shape, is_counted
 from graphrt.nodes import arrange, csr, elementwise, reductions, views
+from graphrt.nodes.library import LibraryNode
 from graphrt.nodes.operation import Operand, Operation, is_sparse
 from graphrt.registry import provides
 
@@ -25,36 +25,49 @@ _MAX_ITEMS_AS_SUM = 64
 _MAX_DEPTH_UNROLLED = 4
 _LARGE_TILES_FROM = 1024 * 1024  # Items of the result from which 128 x 128 tiles still fill a GPU.
 _MAX_BLOCKS = 2**20
+_MAX_COUNTED_BLOCKS = 1024
 
 
 @dataclass(eq=False, kw_only=True)
-class Matmul(Node):
+class Matmul(LibraryNode):
     """`out = a @ b`, for views of one dtype with the same batch shape."""
 
     a: View
     b: View
     out: View
 
-    def accesses(self) -> Sequence[Access]:
-        return [reading(self.a), reading(self.b), writing(self.out)]
+    def operands(self) -> Sequence[View | Dim]:
+        a, b, (*batch, rows, columns) = self.a, self.b, self.out.shape
+        batch_axes = [dim for axis, size in enumerate(batch) for dim in (size, a.strides[axis], b.strides[axis])]
+        return [
+            a,
+            *a.strides[-2:],
+            b,
+            *b.strides[-2:],
+            self.out,
+            rows,
+            columns,
+            a.shape[-1],
+            *(batch_axes or (1, 0, 0)),
+        ]
+
+    def written(self) -> Sequence[View]:
+        return [self.out]
 
     def kernels(self, target: Target) -> Sequence[Kernel]:
-        a, b, out = self.a, self.b, self.out
+        out = self.out
         *batch, rows, columns = out.shape
         is_large = min(estimate(rows), estimate(columns)) >= 128 and estimate(out.size) >= _LARGE_TILES_FROM
         tile = 128 if is_large and out.dtype.itemsize <= 4 and isinstance(out.size, int) else 64
-        operands = [a, *a.strides[-2:], b, *b.strides[-2:], out, rows, columns, a.shape[-1]]
-        batch_axes = [dim for axis, size in enumerate(batch) for dim in (size, a.strides[axis], b.strides[axis])]
 
-        def prepare(sizes: Sizes) -> Launch:
+        def finish(sizes: Sizes) -> Launch:
             *counts, m, n = evaluate_shape(out.shape, sizes)
             tiles = math.prod(counts) * ceil_div(m, tile) * ceil_div(n, tile)
-            words = words_of(sizes, *operands, *(batch_axes or (1, 0, 0)))
-            return Launch(words, (max(1, min(tiles, _MAX_BLOCKS)), 1, 1), 256)
+            most = _MAX_COUNTED_BLOCKS if is_counted(out.size) else _MAX_BLOCKS
+            return Launch([], (max(1, min(tiles, most)), 1, 1), 256)
 
         parameters = f"{dtypes.storage_type(out.dtype)}, {max(len(batch), 1)}" + (f", {tile}" if target.is_cuda else "")
-        header = "cuda/matmul.cuh" if target.is_cuda else "cpu/matmul.h"
-        return [Kernel("matmul", (header,), f"using Kernel = Matmul<{parameters}>;", prepare)]
+        return [self.kernel("matmul", target, f"Matmul<{parameters}>", finish)]
 
     def formulas(self, name: Callable[[View], str]) -> list[tuple[View | None, str]]:
         return [(self.out, f"{name(self.a)} @ {name(self.b)}")]
@@ -87,7 +100,7 @@ def _product(op: Operation, a: Any, b: Any) -> Array:
         result = _summed(op, left, right)
     else:
         result = op.buffer((*batch, rows, columns), dtype).view()
-        op.recorder.add(Matmul(origin=op.origin, a=left, b=right, out=result))
+        op.add(Matmul(origin=op.origin, a=left, b=right, out=result))
     rank = len(batch)
     kept = [*range(rank), *([rank] if len(x.shape) > 1 else []), *([rank + 1] if len(y.shape) > 1 else [])]
     result = result.with_axes(kept)

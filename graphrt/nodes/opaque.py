@@ -7,13 +7,13 @@ from typing import Any
 
 from graphrt.ir.expressions import BOOL
 from graphrt.ir.memory import Access, Buffer, Kind, reading, writing
-from graphrt.ir.node import Node
+from graphrt.nodes.library import PatchedNode
 from graphrt.nodes.operation import Operation
 from graphrt.recorder import Recorder
 
 
 @dataclass(eq=False, kw_only=True)
-class OpaqueNode(Node):
+class OpaqueNode(PatchedNode):
     """Never moved or dropped, since it may print or keep a state. It writes `token`, and reads those in `after`."""
 
     token: Buffer = field(default_factory=lambda: Buffer((), BOOL, Kind.TOKEN))

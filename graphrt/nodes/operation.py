@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 import sys
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -34,6 +34,7 @@ from graphrt.ir.sizes import Dim, Polynomial, Shape
 from graphrt.ir.statements import Require, Statement, Store
 from graphrt.limits import MAX_ARRAY_BYTES, MAX_RANK
 from graphrt.nodes.compute import Compute
+from graphrt.nodes.library import PatchedNode
 from graphrt.recorder import Recorder, user_frame
 from graphrt.registry import FUNCTIONS, provides
 
@@ -81,6 +82,7 @@ class Operation:
     """One call of an array function, in the graph that `source` belongs to."""
 
     takes_structs = False
+    follows_check = False  # What it records from now on is in bounds only if a check on the device has passed.
 
     def __init__(self, name: str, *source: Any) -> None:
         recorder = source[0] if isinstance(source[0], Recorder) else None
@@ -167,11 +169,18 @@ class Operation:
     def dim(self, value: Any) -> Dim:
         if isinstance(value, Size):
             self._check_graph(value)
+            scopes = self.recorder.count_scopes
+            for count in value._dim.counts if isinstance(value._dim, Polynomial) else ():
+                if count.buffer in scopes and not scopes[count.buffer].is_open:
+                    raise self.error(
+                        f"the length {value} was found inside {scopes[count.buffer].owner} and is used outside that "
+                        "body; write it to a scalar made before the block: count[...] = x.length"
+                    )
             return value._dim
         if isinstance(value, Array):
             raise self.error(
-                f"{value!r} is known only while the graph runs, and cannot size an array or a slice here; "
-                "use an int, x.shape[i] or g.size(name, default)"
+                f"{value!r} is known only while the graph runs, and cannot size an array; use an int, x.shape[i] or "
+                "g.size(name, default), or make the array at its capacity and slice it: g.zeros(capacity)[:count]"
             )
         try:
             return operator.index(value)
@@ -186,7 +195,7 @@ class Operation:
         shape = self.dims(value)
         for dim in shape:
             self.constrain(dim, ("the shape ", shape, " has a negative size"))
-        return shape
+        return tuple(sizes.positive_part(dim) if sizes.is_counted(dim) else dim for dim in shape)
 
     def axis(self, axis: Any, rank: int) -> int:
         if not isinstance(axis, int | np.integer) or not -rank <= axis < rank:
@@ -212,11 +221,18 @@ class Operation:
     # Shapes and checks
 
     def constrain(self, not_negative: Dim, message: Message, kind: type[GraphError] = GraphError) -> None:
-        self.recorder.constrain(Constraint(not_negative, False, self.origin, message, kind))
+        if not sizes.is_counted(not_negative):
+            self.recorder.constrain(Constraint(not_negative, False, self.origin, message, kind))
+        elif not sizes.is_nonnegative(not_negative):
+            self.require_size(not_negative, message)
+            self.follows_check = True
 
     def unify(self, a: Dim, b: Dim, message: Message) -> Dim:
-        """One size for two that must be equal. What cannot be decided now is checked at `bind`."""
-        if a != b:
+        """One size for two that must be equal. What cannot be decided now is checked at `bind`, or at the launch."""
+        if sizes.is_counted(a - b):
+            self.require_equal(a, b, message)
+            self.follows_check = True
+        elif a != b:
             self.recorder.constrain(Constraint(a - b, True, self.origin, message))
         return b if isinstance(b, int) else a
 
@@ -256,9 +272,16 @@ class Operation:
         failure = Failure(self.origin, kind, message)
         self.emit(Require(origin=self.origin, value=holds, failure=failure, reported=reported), shape)
 
+    def require_equal(self, a: Dim, b: Dim, message: Message) -> None:
+        high, low = (apply("minimum", size_value(dim), size_value(2**32 - 1)) for dim in (a, b))
+        both = apply("bitwise_or", apply("left_shift", high, size_value(32)), low)
+        message = (*message, ". The lengths are ", Reported.PAIR)
+        self.require(predicate("equal", size_value(a), size_value(b)), (), BoundsError, message, both)
+
     def require_size(self, not_negative: Dim, message: Message) -> None:
         """A BoundsError that the sizes decide. In a body, which may not be reached, it waits for the launch."""
-        if self.recorder.scope is self.recorder.root or isinstance(not_negative, int):
+        is_reached = self.recorder.scope is self.recorder.root and not sizes.is_counted(not_negative)
+        if is_reached or isinstance(not_negative, int):
             self.constrain(not_negative, message, StaticBoundsError)
         elif not sizes.is_nonnegative(not_negative):
             self.require(predicate("greater_equal", size_value(not_negative), size_value(0)), (), BoundsError, message)
@@ -276,7 +299,7 @@ class Operation:
             return literal(self.host_array(source, dtype) if operand.is_weak else operand.dtype.type(source), dtype)
         if operand.is_weak and operand.dtype == INT64 and dtype.kind in "iu" and dtype != INT64:
             self._check_fits(source, dtype)
-        elif isinstance(source, Polynomial) and sizes.name_of(source) is None:
+        elif isinstance(source, Polynomial) and sizes.name_of(source) is None and not source.counts:
             for margin in (source + 2**63, 2**63 - 1 - source):
                 self.constrain(margin, ("the size ", source, " does not fit int64; compute it in floats, as n ** 4.0"))
         return cast(
@@ -307,6 +330,7 @@ class Operation:
         return buffer
 
     def check_limits(self, shape: Shape, dtype: np.dtype) -> None:
+        shape = tuple(map(sizes.capacity, shape))
         if len(shape) > MAX_RANK:
             raise self.error(f"an array has at most {MAX_RANK} dimensions, not {len(shape)}; merge some with reshape")
         if sizes.evaluate(sizes.product(d for d in shape if isinstance(d, int)), {}) * dtype.itemsize > MAX_ARRAY_BYTES:
@@ -346,7 +370,25 @@ class Operation:
         self.emit(Store(origin=self.origin, view=view, value=value), view.shape)
 
     def emit(self, statement: Statement, shape: Shape = ()) -> None:
-        self.recorder.add(Compute.of(statement, shape))
+        self.recorder.add(
+            Compute.of(replace(statement, follows_check=True) if self.follows_check else statement, shape)
+        )
+
+    def add(self, node: PatchedNode) -> None:
+        node.follows_check = self.follows_check
+        self.recorder.add(node)
+
+    def dense(self, view: View) -> View:
+        """The view, or a copy of it if it is not dense."""
+        return view if view.is_dense else self.result(view.shape, load(view))._view
+
+    def view_of(self, array: Array, view: View, frozen: str | None = None) -> Array:
+        """A view or, if only a check on the device says that it is in bounds, a read-only copy."""
+        if not self.follows_check:
+            return view_of(array, view, frozen)
+        copy = self.result(view.shape, load(view), is_weak=array._is_weak)
+        reason = "a part of a counted array that may not exist, and so is a copy; assign to it, as x[i] = value"
+        return view_of(copy, copy._view, array._frozen or reason)
 
     def note_write(self, target: Array, *, is_assignment: bool) -> None:
         """Remember a write to the result of indexing by an Array, which is a mistake if nothing reads it."""

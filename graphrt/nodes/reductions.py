@@ -16,6 +16,7 @@ from graphrt.ir.sizes import Dim, Shape
 from graphrt.ir.statements import Reduce, reindex
 from graphrt.nodes import elementwise
 from graphrt.nodes.operation import Operation
+from graphrt.nodes.segments import reduce_segments
 from graphrt.nodes.views import diagonal
 from graphrt.registry import FUNCTIONS, provides
 
@@ -51,12 +52,22 @@ def reduce(
 
 
 def _reduce_array(
-    name: str, reducer: str, a: Any, axis: Any, keepdims: bool, item_dtype: Callable[[np.dtype], Any]
+    name: str,
+    reducer: str,
+    a: Any,
+    axis: Any,
+    keepdims: bool,
+    item_dtype: Callable[[np.dtype], Any],
+    segments: Any = None,
 ) -> Array:
-    op = Operation(name, a)
+    op = Operation(name, a, segments)
     view = op.array(a)._view
     axes = op.axes(axis, len(view.shape))
     dtype = op.dtype(item_dtype(view.dtype))
+    if segments is not None:
+        if axis is not None and axes != (0,):
+            raise op.error("segments lie along the first axis; move the axis there with moveaxis")
+        return reduce_segments(op, reducer, view, segments, dtype)
     if name in ("min", "max", "argmin", "argmax"):
         for place in axes:
             message = (f"{name} of nothing: axis {place} of ", view.shape, " is empty; give it at least one item")
@@ -76,9 +87,12 @@ def _unchanged(dtype: np.dtype) -> np.dtype:
 
 
 @provides("sum")
-def sum(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Array:
-    """The sum over some axes, or all. It is added up in an order that depends on the shape alone."""
-    return _reduce_array("sum", "Sum", a, axis, keepdims, _total_dtype(dtype))
+def sum(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False, segments: Any = None) -> Array:
+    """The sum over some axes, or all. It is added up in an order that depends on the shape alone.
+
+    With `segments`, n + 1 offsets along the first axis, there is one result for each segment.
+    """
+    return _reduce_array("sum", "Sum", a, axis, keepdims, _total_dtype(dtype), segments)
 
 
 @provides("prod")
@@ -88,15 +102,21 @@ def prod(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False)
 
 
 @provides("min", "amin")
-def min(a: Any, axis: Any = None, *, keepdims: bool = False) -> Array:
-    """The least item over some axes, or all; NaN if any is."""
-    return _reduce_array("min", "Min", a, axis, keepdims, _unchanged)
+def min(a: Any, axis: Any = None, *, keepdims: bool = False, segments: Any = None) -> Array:
+    """The least item over some axes, or all; NaN if any is.
+
+    With `segments`, n + 1 offsets along the first axis, there is one result for each segment.
+    """
+    return _reduce_array("min", "Min", a, axis, keepdims, _unchanged, segments)
 
 
 @provides("max", "amax")
-def max(a: Any, axis: Any = None, *, keepdims: bool = False) -> Array:
-    """The greatest item over some axes, or all; NaN if any is."""
-    return _reduce_array("max", "Max", a, axis, keepdims, _unchanged)
+def max(a: Any, axis: Any = None, *, keepdims: bool = False, segments: Any = None) -> Array:
+    """The greatest item over some axes, or all; NaN if any is.
+
+    With `segments`, n + 1 offsets along the first axis, there is one result for each segment.
+    """
+    return _reduce_array("max", "Max", a, axis, keepdims, _unchanged, segments)
 
 
 @provides("argmin")

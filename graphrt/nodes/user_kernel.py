@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
+import weakref
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,8 @@ import numpy as np
 
 from graphrt.errors import CompileError, GraphError
 from graphrt.ir.diagnostics import Origin
+from graphrt.ir.expressions import BOOL
+from graphrt.ir.memory import Access, Buffer, Kind
 from graphrt.limits import MAX_BLOCK_THREADS, MAX_STATIC_SHARED_BYTES
 from graphrt.toolchain import nvrtc
 from graphrt.toolchain.signature import NAME_FILE, Member, Signature, members_of, signature_of
@@ -22,6 +25,8 @@ _ARCHITECTURE_WITH_NO_GPU = "sm_90"
 _CPU_ADVICE = (
     'If that is valid CUDA, the CPU does not support it: docs/kernels.md lists what it does. Use device="cuda".'
 )
+
+_tokens: weakref.WeakValueDictionary[Unit, Buffer] = weakref.WeakValueDictionary()
 
 
 class Kernel:
@@ -87,7 +92,10 @@ class Compiled:
 
     def __init__(self, kernel: Kernel, unit: Unit, architecture: str | None, signature: Signature) -> None:
         self.kernel, self.unit, self.architecture, self.signature = kernel, unit, architecture, signature
-        self._known_members: dict[tuple[int, tuple[str, ...]], Sequence[Member]] = {}
+        self._known_members: dict[tuple[int, tuple[str, ...], int], Sequence[Member]] = {}
+        # Launches that may share `__device__` variables keep their order, in whichever graph they end up.
+        token = _tokens.setdefault(unit, Buffer((), BOOL, Kind.TOKEN)) if unit.has_variables else None
+        self.variable_accesses = [Access(token.view(), reads=True, writes=True)] if token else []
 
     @staticmethod
     def by(origin: Origin, kernel: Kernel, unit: Unit, architecture: str | None) -> Compiled:
@@ -116,10 +124,10 @@ class Compiled:
         given, own = self.kernel._bounds, self.signature.bounds
         return (min(given[0], own[0]), given[1] or own[1]) if given and own else given or own
 
-    def members(self, origin: Origin, index: int, paths: Sequence[str]) -> Sequence[Member]:
+    def members(self, origin: Origin, index: int, paths: Sequence[str], scalars: int) -> Sequence[Member]:
         with _explained(origin, self.unit, self.architecture):
-            members = members_of(self.unit, self.kernel.name, index, tuple(paths), self.architecture)
-        return self._known_members.setdefault((index, tuple(paths)), members)
+            members = members_of(self.unit, self.kernel.name, index, tuple(paths), scalars, self.architecture)
+        return self._known_members.setdefault((index, tuple(paths), scalars), members)
 
     def agrees_with(self, origin: Origin, other: Compiled) -> bool:
         """Whether all that was checked against `other` holds for this too."""
@@ -157,6 +165,8 @@ def _explained(origin: Origin, unit: Unit, architecture: str | None) -> Iterator
     except CompileError as error:
         log = str(error)
         advice = "" if architecture else _CPU_ADVICE
-        if log.partition("\n")[2].lstrip().startswith(NAME_FILE):
+        if "GRAPHRT_MEMBER_PROBE" in log:
+            advice = "Each field of the dtype must be named as a public member of the struct that is not a bit-field."
+        elif log.partition("\n")[2].lstrip().startswith(NAME_FILE):
             advice = 'The name must be that of one __global__ function, with any template arguments: "scale<float>".'
         raise unit.error(str(origin), log, advice) from None

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
-from graphrt.array import Array
+from graphrt.array import Array, Size
 from graphrt.ir import sizes
 from graphrt.ir.expressions import load
 from graphrt.ir.memory import View, dense_strides, unit_stride
@@ -75,7 +75,7 @@ def squeeze(a: Any, axis: Any = None) -> Array:
     )
     for place in dropped:
         op.unify(shape[place], 1, (f"axis {place} of ", shape, " does not have size 1"))
-    return view_of(x, x._view.with_axes([place for place in range(x.ndim) if place not in dropped]))
+    return op.view_of(x, x._view.with_axes([place for place in range(x.ndim) if place not in dropped]))
 
 
 @provides("flip")
@@ -95,7 +95,7 @@ def broadcast_to(array: Any, shape: Any) -> Array:
     op.check_broadcasts_to(x._view.shape, target)
     op.check_limits(target, x.dtype)
     frozen = x._frozen or "a broadcast view; write to a copy, made with .copy()"
-    return Array(op.recorder, x._view.broadcast(target), frozen=frozen)
+    return op.view_of(Array(op.recorder, x._view), x._view.broadcast(target), frozen)
 
 
 @provides("diagonal")
@@ -135,19 +135,22 @@ def reshape(a: Any, shape: Any) -> Array:
     known = sizes.product(dim for dim in wanted if dim != -1)
     if wanted.count(-1) > 1 or (-1 in wanted and known == 0):
         raise op.error(f"the shape {wanted} does not decide what -1 stands for; give that size")
+    may_be_longer = -1 not in wanted
     if -1 in wanted:
         rest = sizes.divide_exactly(x._view.size, known)
         wanted = tuple(
             (sizes.floor_divide(x._view.size, known) if rest is None else rest) if d == -1 else d for d in wanted
         )
-    for dim in wanted:
-        op.constrain(dim, ("the shape ", wanted, " has a negative size"))
-    op.unify(x._view.size, sizes.product(wanted), message)
+    wanted = op.shape([Size.wrap(op.recorder, dim) for dim in wanted])
+    if sizes.is_counted(x._view.size - sizes.product(wanted)) and not may_be_longer:
+        op.require_equal(x._view.size, sizes.product(wanted), message)
+    else:
+        op.unify(x._view.size, sizes.product(wanted), message)
     op.check_limits(wanted, x.dtype)
     strides = _reshaped_strides(x._view, wanted)
     if strides is None:
         x, strides = _frozen_copy(op, x), dense_strides(wanted)
-    return view_of(x, replace(x._view, shape=wanted, strides=strides))
+    return op.view_of(x, replace(x._view, shape=wanted, strides=strides))
 
 
 def _frozen_copy(op: Operation, x: Array) -> Array:

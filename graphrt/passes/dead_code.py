@@ -8,7 +8,7 @@ from graphrt.ir.node import Node, walk_nodes, walk_regions
 from graphrt.ir.program import Program
 from graphrt.passes.uses import Uses
 
-_VISIBLE_KINDS = LASTING_KINDS | {Kind.OUTPUT}
+_VISIBLE_KINDS = LASTING_KINDS | {Kind.OUTPUT, Kind.LENGTHS}
 
 
 def remove_dead_code(program: Program) -> None:

@@ -49,7 +49,7 @@ def _take_invariants(loop: Node, uses: Uses) -> Region:
 
 
 def _can_move(node: Node, uses: Uses) -> bool:
-    is_plain = node.is_pure and not node.regions and not node.is_essential and not isinstance(node, Allocate)
+    is_plain = node.is_pure and not (node.regions or node.is_essential or node.is_guarded or isinstance(node, Allocate))
     return is_plain and all(map(uses.is_written_once, _written(node)))
 
 

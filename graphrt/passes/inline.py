@@ -129,7 +129,7 @@ def _substitute_loads(node: Compute, substitute: Callable[[Load], Expr | None]) 
 
 def _defining_store(node: Node, uses: Uses) -> Store | None:
     statement = node.statements[0] if isinstance(node, Compute) else None
-    if not isinstance(statement, Store) or statement.is_scattered or 0 in statement.view.shape:
+    if not isinstance(statement, Store) or statement.is_scattered or statement.is_guarded or 0 in statement.view.shape:
         return None
     return statement if statement.view.is_whole and uses.is_written_once(statement.view.buffer) else None
 

@@ -5,15 +5,16 @@ from __future__ import annotations
 from dataclasses import replace
 
 from graphrt.ir import sizes
-from graphrt.ir.expressions import load
+from graphrt.ir.expressions import INT64, load, size_value
 from graphrt.ir.kernel import Target
-from graphrt.ir.memory import Buffer, Kind
+from graphrt.ir.memory import Buffer, Kind, View
 from graphrt.ir.node import lower_region, walk_nodes, walk_regions
 from graphrt.ir.program import Program
 from graphrt.ir.rewrite import Rewriter
 from graphrt.ir.sizes import Dim
 from graphrt.ir.statements import Store
 from graphrt.nodes.compute import Compute
+from graphrt.passes.casts import fold_casts
 from graphrt.passes.dead_code import remove_dead_code
 from graphrt.passes.fuse import fuse
 from graphrt.passes.hoist import hoist_from_loops, hoist_to_setup
@@ -28,6 +29,7 @@ def run_passes(written: Program, target: Target, optimize: bool) -> Program:
         written.name, *copy((written.body, written.inputs, written.params, written.states, written.outputs))
     )
     _give_outputs_buffers(program, written)
+    _record_lengths(program, written)
     program.body = lower_region(program.body, target)
     if any(node.failures() for node in walk_nodes(program.body)):
         for region in walk_regions(program.body):
@@ -36,6 +38,7 @@ def run_passes(written: Program, target: Target, optimize: bool) -> Program:
     if optimize:
         propagate_free_values(program)
         remove_dead_code(program)
+        fold_casts(program)
         hoist_to_setup(program)
         hoist_from_loops(program)
         inline_producers(program)
@@ -72,12 +75,27 @@ def _implied_sizes(program: Program) -> dict[str, Dim]:
 
 def _give_outputs_buffers(program: Program, written: Program) -> None:
     for name, view in program.outputs.items():
-        if view.is_whole and view.buffer.kind is Kind.TEMPORARY:
+        is_alike = view.shape == view.buffer.shape or not any(map(sizes.is_counted, (*view.shape, *view.buffer.shape)))
+        if view.is_whole and is_alike and view.buffer.kind is Kind.TEMPORARY:
             view.buffer.kind, view.buffer.name = Kind.OUTPUT, name
             continue
         program.outputs[name] = Buffer(view.shape, view.dtype, Kind.OUTPUT, name).view()
         origin = replace(written.output_origins[name], name=f"output {name}")
         program.body.append(Compute.of(Store(origin=origin, view=program.outputs[name], value=load(view)), view.shape))
+
+
+def _record_lengths(program: Program, written: Program) -> None:
+    counted = {dim: name for name, view in program.outputs.items() for dim in view.shape if sizes.is_counted(dim)}
+    if not counted:
+        return
+    program.lengths = Buffer((len(counted),), INT64, Kind.LENGTHS, "lengths")
+    places = {dim: place for place, dim in enumerate(counted)}
+    for view in program.outputs.values():
+        if any(dim in places for dim in view.shape):
+            program.length_places[view.buffer] = [places.get(dim) for dim in view.shape]
+    for dim, name in counted.items():
+        cell = View(program.lengths, places[dim], (), ())
+        program.body.append(Compute.of(Store(origin=written.output_origins[name], view=cell, value=size_value(dim))))
 
 
 def _number_failures(program: Program) -> None:

@@ -13,7 +13,7 @@ from graphrt import dtypes, values
 from graphrt.backends.base import Backend, Memory
 from graphrt.errors import GraphError
 from graphrt.ir.memory import Buffer, Kind
-from graphrt.ir.sizes import evaluate_shape
+from graphrt.ir.sizes import evaluate_shape, is_counted
 from graphrt.runtime.foreign import Foreign, describe
 from graphrt.runtime.signature import Signature
 
@@ -145,6 +145,8 @@ def _bound(buffer: Buffer, value: Any, backend: Backend) -> Bound:
 def _check_output_shapes(signature: Signature, arrays: Mapping[Buffer, Bound], sizes: Mapping[str, int]) -> None:
     for name, view in signature.program.outputs.items():
         bound = arrays.get(view.buffer)
+        if bound is not None and any(map(is_counted, view.shape[1:])):
+            raise GraphError(f"{bound.what} is counted past its first axis, so it cannot be bound; use exe[{name!r}]")
         if bound is not None and bound.shape != (shape := evaluate_shape(view.shape, sizes)):
             raise GraphError(
                 f"{bound.what} has shape {shape}, but the array bound to it has {bound.shape}; "

@@ -64,6 +64,9 @@ class Planner:
         self._precomputed = [buffer for buffer in buffers if buffer.kind is Kind.PRECOMPUTED]
         self._words: dict[Hashable, int] = {Shared.STATUS: backend.status.address}
         self._words.update({failure: index + 1 for index, failure in enumerate(program.failures)})
+        if program.lengths is not None:
+            backend.lengths = backend.allocate(nbytes_of(program.lengths, {}), "the lengths of the outputs")
+            self._words[program.lengths] = backend.lengths.address
         for buffer, slot in signature.slots.items():
             self._words[buffer] = backend.frame.address + 8 * slot + (buffer.kind is not Kind.PARAM)
         self._constants = self._place_constants([buffer for buffer in buffers if buffer.kind is Kind.CONSTANT])

@@ -19,6 +19,7 @@ from graphrt.ir.program import Program
 from graphrt.ir.sizes import Sizes, evaluate_shape
 from graphrt.runtime import foreign
 from graphrt.runtime.bindings import Bindings, Bound, check_overlap, host_items, title
+from graphrt.runtime.counted_outputs import cut
 from graphrt.runtime.foreign import Foreign, Returner, describe
 from graphrt.runtime.plan import Plan, Planner
 from graphrt.runtime.signature import Signature
@@ -96,11 +97,14 @@ class Runner:
         plan = self._plan(bindings.sizes or {})
         returner = Returner([bound.source for bound in bindings.arrays.values() if bound.source])
         results, outputs = {}, {}
+        counted = self._program.length_places
         for name, view in self._program.outputs.items():
+            if view.buffer in counted:
+                continue
             shape, what = evaluate_shape(view.shape, plan.sizes), title(view.buffer)
             results[name] = returner.empty(shape, view.dtype, what)
             outputs[view.buffer] = Bound(view.buffer, shape, describe(results[name], what, self.backend.ordinal))
-        self._check_overlap(bindings.arrays, replaces_outputs=returner.gpu == self.backend.ordinal)
+        self._check_overlap(bindings.arrays, replaces_outputs=returner.gpu == self.backend.ordinal and not counted)
         bindings = replace(bindings, arrays={**bindings.arrays, **outputs})
         for bound in bindings.arrays.values():
             self._place(bound, plan)
@@ -110,23 +114,42 @@ class Runner:
             self.wait()
         finally:
             self._is_selected = False
-        return results
+        return {
+            name: self._fresh_copy(view.buffer, returner) if view.buffer in counted else results[name]
+            for name, view in self._program.outputs.items()
+        }
+
+    def _fresh_copy(self, buffer: Buffer, returner: Returner) -> Any:
+        bound = cut(self.backend, self._program, self._outputs[buffer])
+        result = returner.empty(bound.shape, buffer.dtype, bound.what)
+        target = describe(result, bound.what, self.backend.ordinal)
+        if target.is_usable_as(buffer, self.backend.ordinal):
+            self.backend.follow(target.stream)
+            self.backend.copy(target.address, bound.address, bound.nbytes)
+            self.backend.wait()
+        else:
+            replace(bound, source=target).copy_back(self.backend)
+        return result
 
     def view(self, name: str) -> Any:
         bound, gpu = self._find(name, "view", {}), self.backend.ordinal
         if bound.copy is not None:
             self._lent.add(bound)
+        owner = bound
+        if bound.buffer in self._program.length_places:
+            self.backend.wait()
+            bound = cut(self.backend, self._program, bound)
         if gpu is None:
-            return foreign.array_at(bound.address, bound.shape, bound.buffer.dtype, bound)
+            return foreign.array_at(bound.address, bound.shape, bound.buffer.dtype, owner)
         self.backend.precede(foreign.current_stream("cupy", gpu))
         self._choose_stream(self._bindings)
-        return foreign.cupy_view(bound.address, bound.shape, bound.buffer.dtype, bound, gpu)
+        return foreign.cupy_view(bound.address, bound.shape, bound.buffer.dtype, owner, gpu)
 
     def read(self, name: str) -> np.ndarray:
         bound = self._find(name, "read", self._program.inputs)
         with self._in_stream_order():
             self.wait()
-            return bound.read(self.backend)
+            return cut(self.backend, self._program, bound).read(self.backend)
 
     def write(self, name: str, value: Any) -> None:
         program, backend = self._program, self.backend

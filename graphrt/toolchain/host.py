@@ -53,6 +53,10 @@ def command() -> list[str]:
     return [str(Path(package.origin).with_name("zig")), "c++"]
 
 
+def is_clang() -> bool:
+    return any(name in Path(command()[0]).name for name in ("zig", "clang"))
+
+
 def compile_library(source: str, flags: Sequence[str] = ()) -> cache.Entry:
     """A shared library of `source`, which may include from `kernels/`."""
     return fetch([source, *flags], lambda: build(source, flags))

@@ -15,6 +15,8 @@ from graphrt.toolchain.sources import headers_digest
 from graphrt.toolchain.units import Unit, line_directive
 
 NAME_FILE = "the kernel's name"
+# What our text after a user's source needs of the names that its macros might take.
+RESERVED_NAMES = "\n".join(f"#undef {name}" for name in ("Kernel", "Plain", "Args", "Type", "run", "table"))
 BY_VALUE, POINTER = -2, -1
 
 _ROW = struct.Struct("<6q")
@@ -78,11 +80,18 @@ def signature_of(unit: Unit, name: str, architecture: str | None) -> Signature:
 
 
 @functools.lru_cache(maxsize=256)
-def members_of(unit: Unit, name: str, index: int, paths: tuple[str, ...], architecture: str | None) -> Sequence[Member]:
-    """The members at `paths`, such as "a.b", of the struct that parameter `index` holds or points to."""
+def members_of(
+    unit: Unit, name: str, index: int, paths: tuple[str, ...], scalars: int, architecture: str | None
+) -> Sequence[Member]:
+    """The members at `paths`, such as "a.b", of the struct that parameter `index` holds or points to.
+
+    One more follows them, which exists if the struct is known to hold more than `scalars` numbers.
+    """
     lines = [f"using GraphrtStruct = graphrt::facts::Nth<{index}, decltype(&{name})>::Type;"]
     lines += [f"GRAPHRT_MEMBER_PROBE(graphrt_member{number}, {path})" for number, path in enumerate(paths)]
-    table = f"graphrt::facts::table({', '.join(f'graphrt_member{n}<GraphrtStruct>(0)' for n in range(len(paths)))})"
+    lines.append(f"GRAPHRT_SURPLUS_PROBE(graphrt_member{len(paths)}{', graphrt::facts::Any()' * (scalars + 1)})")
+    probes = ", ".join(f"graphrt_member{number}<GraphrtStruct>(0)" for number in range(len(paths) + 1))
+    table = f"graphrt::facts::table({probes})"
     if architecture is None:
         rows = _rows(_host_probe(unit, "\n".join(lines), table))
     else:
@@ -90,16 +99,20 @@ def members_of(unit: Unit, name: str, index: int, paths: tuple[str, ...], archit
     return [Member(offset, bool(exists), Item(chr(kind), *rest)) for offset, exists, kind, *rest in rows]
 
 
+def _ending(*lines: str) -> str:
+    return "\n".join([RESERVED_NAMES, line_directive(NAME_FILE), *lines])
+
+
 def _host_probe(unit: Unit, lines: str, table: str) -> bytes:
     before = f'#include "cpu/launch.h"\n#include "user/facts.cuh"\n{simt.DEFINE_ARCHITECTURE}'
-    after = f"{line_directive(NAME_FILE)}\n{lines}\nGRAPHRT_EXPORT constexpr auto graphrt_facts = {table};"
+    after = _ending(lines, f"GRAPHRT_EXPORT constexpr auto graphrt_facts = {table};")
     # The linker drops the source's other kernels, with their marks and their shared memory.
     flags = ["-DGRAPHRT_PROBE", "-O1", "-ffunction-sections", "-fdata-sections", "-Wl,--gc-sections"]
     return simt.compile_unit(unit.between(before, after), flags).binary
 
 
 def _device_probe(unit: Unit, lines: str, table: str, architecture: str, name: str) -> list[Any]:
-    after = f"{line_directive(NAME_FILE)}\n{lines}\n__device__ auto graphrt_facts = {table};"
+    after = _ending(lines, f"__device__ auto graphrt_facts = {table};")
     probe = unit.between('#include "user/facts.cuh"', after)
 
     def build() -> bytes:

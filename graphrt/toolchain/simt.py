@@ -20,10 +20,11 @@ DEFINE_ARCHITECTURE = "#ifdef GRAPHRT_ARCHITECTURE\n#define __CUDA_ARCH__ GRAPHR
 
 _PARENTHESES = r"\((?:[^()]|\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\))*\)"
 _ALIGNMENT = rf"(?:(?:alignas|__attribute__)\s*{_PARENTHESES}\s*)"
-_DYNAMIC_SHARED = re.compile(
-    rf"{_ALIGNMENT}?\b(?:extern\s+((?:volatile\s+)?){_ALIGNMENT}?thread_local|thread_local\s+extern)\s+{_ALIGNMENT}?"
-    rf"([^;{{}}]*?)(\w+)\s*\[\s*\]((?:\s*\[[^\]]+\])*)\s*{_ALIGNMENT}?"
+_SHARED_DECLARATION = re.compile(
+    rf"(?:\b(?:extern|volatile|float|double|int|char|unsigned)\s+|{_ALIGNMENT})*\bthread_local\b[^;{{}}]*;"
 )
+_ONE_ARRAY = re.compile(r"([^,]*?)(\w+)\s*\[\s*\]((?:\s*\[[^\]]+\])*)\s*;")
+_DIRECTIVE = re.compile(r"^[ \t]*#[ \t]*(if|elif|else|endif)(.*)", re.MULTILINE)
 _ALIGNED_SHARED = re.compile(rf"\b((?:static\s+)?thread_local)\s+(alignas\s*{_PARENTHESES})")
 _BOUNDS = re.compile(rf"__attribute__\(\(graphrt_launch_bounds({_PARENTHESES})\)\)")
 _SCOPES = re.compile(
@@ -31,19 +32,25 @@ _SCOPES = re.compile(
 )
 
 
-def compile_unit(unit: Unit, flags: Sequence[str] = ()) -> cache.Entry:
-    """A shared library of `unit`, whose text includes the SIMT header."""
+def compile_unit(unit: Unit, flags: Sequence[str] = (), *, places_shared_memory: bool = False) -> cache.Entry:
+    """A shared library of `unit`, whose text includes the SIMT header.
+
+    With `places_shared_memory`, dynamic shared memory is where each block says, so that its bounds can be guarded.
+    """
     flags = [
         *flags,
         "-nostdinc",  # What CUDA lacks must not be found here either.
         "-UNDEBUG",  # zig defines it.
+        "-Wno-narrowing",  # NVRTC only warns of it.
+        *(["-fno-strict-float-cast-overflow"] if host.is_clang() else []),  # Conversions saturate, as on a GPU.
         f"-I{kernels_dir() / 'cpu/simt/include'}",
         *(option.replace("--std", "-std") for option in unit.options if option.startswith(("-I", "--std"))),
     ]
+    rewrite = functools.partial(_rewritten, places_shared_memory=places_shared_memory)
     needs_rewrites = unit.mentions("__shared__|__launch_bounds__")
 
     def build(*more: str) -> bytes:
-        return host.build(unit.text, [*flags, *more], unit.files, _rewritten if needs_rewrites else None)
+        return host.build(unit.text, [*flags, *more], unit.files, rewrite if needs_rewrites else None)
 
     def build_for_either_branch() -> bytes:
         if not unit.mentions("__CUDA_ARCH__(?! GRAPHRT)"):
@@ -51,7 +58,9 @@ def compile_unit(unit: Unit, flags: Sequence[str] = ()) -> cache.Entry:
         try:
             return build("-DGRAPHRT_ARCHITECTURE=900")
         except CompileError as error:
-            if not unit.mentions(r"(?:ifn?def\s+|defined\W+)__CUDA_ARCH__"):
+            if not re.search(r"\basm\b", str(error)) or not all(
+                map(_has_branches_for_a_host, unit.own_lines().values())
+            ):
                 raise
             # The device's branch may hold PTX, and the host's then does the same without.
             try:
@@ -59,7 +68,7 @@ def compile_unit(unit: Unit, flags: Sequence[str] = ()) -> cache.Entry:
             except CompileError:
                 raise error from None
 
-    return host.fetch([repr(unit), *flags, _rewrites_version()], build_for_either_branch)
+    return host.fetch([repr(unit), *flags, _rewrites_version(), str(places_shared_memory)], build_for_either_branch)
 
 
 @functools.cache
@@ -74,40 +83,54 @@ def _rewrites_version() -> str:
     return str(zlib.crc32(Path(__file__).read_bytes()))
 
 
-def _rewritten(text: str) -> str:
+def _has_branches_for_a_host(lines: list[str]) -> bool:
+    """Whether every test of __CUDA_ARCH__ has an #else. If not, leaving it undefined would drop code in silence."""
+    lack_else: list[bool] = []
+    for word, rest in _DIRECTIVE.findall("\n".join(lines)):
+        if word == "if":
+            lack_else.append(False)
+        if lack_else:
+            lack_else[-1] = word != "else" and (lack_else[-1] or (word != "endif" and "__CUDA_ARCH__" in rest))
+        if word == "endif" and lack_else and lack_else.pop():
+            return False
+    return True
+
+
+def _rewritten(text: str, places_shared_memory: bool) -> str:
     """Does, to preprocessed text, what macros could not. Lines keep their numbers."""
-    text = _ALIGNED_SHARED.sub(r"\2 \1", _with_dynamic_shared(text))
+    text = _ALIGNED_SHARED.sub(r"\2 \1", _with_dynamic_shared(text, places_shared_memory))
     # A kernel's bounds move into its body, or to the next definition of the same name.
     for match in reversed(list(_BOUNDS.finditer(text))):
         rest = text[match.end() :]
         name = re.search(r"\b(?!__attribute__)(\w+)\s*(?:<[^;{(]*>)?\s*\(", re.sub(_ALIGNMENT, "", rest[:1000]))
         body = name and re.search(rf"\b{name[1]}\s*(?:<[^;{{(]*>)?\s*{_PARENTHESES}[^;{{]*\{{", rest)
         if body:
-            mark = f"::graphrt::simt::mark_launch_bounds<{match[1][1:-1]}>();".replace("\n", " ")
+            bounds = "::graphrt::simt::LaunchBounds" + match[1].replace("\n", " ")
+            mark = f"::graphrt::simt::mark_launch_bounds<{bounds}.threads, {bounds}.blocks>();"
             text = text[: match.end()] + rest[: body.end()] + mark + rest[body.end() :]
     return text
 
 
-def _with_dynamic_shared(text: str) -> str:
-    """In a function it is a pointer to the block's memory. Outside one, only a symbol can stand for it."""
-    is_symbol = any(_is_outside_functions(text, match.start()) for match in _DYNAMIC_SHARED.finditer(text))
-
-    def replacement(match: re.Match[str]) -> str:
-        item, name, rows = f"{match[1] or ''}{match[2]}", match[3], match[4]
+def _with_dynamic_shared(text: str, is_placed: bool) -> str:
+    """Every `extern __shared__` array is one symbol or, if it is placed, a reference to the block's memory."""
+    found = [match for match in _SHARED_DECLARATION.finditer(text) if re.search(r"\bextern\b", match[0])]
+    bare = [re.sub(rf"{_ALIGNMENT}|\b(?:extern|thread_local)\b", "", match[0]).replace("\n", " ") for match in found]
+    is_symbol = not is_placed or not all(map(_ONE_ARRAY.fullmatch, bare))
+    is_symbol = is_symbol or any(_is_outside_functions(text, match.start()) for match in found)
+    for match, declaration in zip(found[::-1], bare[::-1], strict=True):
         if is_symbol:
-            declaration = f'extern __thread {item} {name}[]{rows} __asm__("graphrt_dynamic_shared")'
+            new = "extern __thread " + re.sub(r"\]\s*(?=[,;])", '] __asm__("graphrt_dynamic_shared")', declaration)
         else:
-            declaration = (
-                f"{item} (*const {name}){rows} = static_cast<{item} (*){rows}>(::graphrt::simt::dynamic_shared)"
+            new = _ONE_ARRAY.sub(
+                r"\1 (&\2)[]\3 = *static_cast<\1 (*)[]\3>(::graphrt::simt::dynamic_shared);", declaration
             )
-        return declaration.replace("\n", " ") + "\n" * match[0].count("\n")
-
+        text = text[: match.start()] + new + "\n" * match[0].count("\n") + text[match.end() :]
     definition = f"""
 #ifndef GRAPHRT_PROBE
 extern "C" {{ alignas(128) __attribute__((used)) thread_local char graphrt_dynamic_shared[{MAX_SHARED_BYTES}]; }}
 #endif
 """
-    return _DYNAMIC_SHARED.sub(replacement, text) + definition * is_symbol
+    return text + definition * (is_symbol and bool(found))
 
 
 def _is_outside_functions(text: str, position: int) -> bool:

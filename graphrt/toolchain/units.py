@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import os
 import re
@@ -16,10 +17,16 @@ MAIN_FILE = "source.cu"
 _INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*(?:"([^"\n]+)"|<([^>\n]+)>|(?=[A-Za-z_]))', re.MULTILINE)
 _COMMENT_OR_STRING = re.compile(r'//[^\n]*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"', re.DOTALL)
 _DIAGNOSTIC = re.compile(r"^(.+?)(?:\((\d+)\): (?:catastrophic )?|:(\d+):\d+: (?:fatal )?)error\b.*", re.MULTILINE)
-_C_HEADERS = ("assert", "float", "limits", "math", "stddef", "stdint", "stdio", "stdlib", "string")
+_VARIABLE = (
+    r"(?<!const )(?<!constexpr )(?:__device__|__managed__)"
+    r"(?![^(){};=\n]*\b(?:const|constexpr|__constant__|__shared__|operator)\b)(?=[^(){};=\n]*[;=\[])"
+)
+_HEADER_SUFFIXES = {".h", ".hh", ".hpp", ".cuh", ".inc", ".inl", ".cu"}
+_C_HEADERS = ("assert", "float", "limits", "math", "stddef", "stdio", "stdlib", "string")
 _STANDARD_HEADERS = {
-    *(form.format(name) for name in _C_HEADERS for form in ("{}.h", "c{}")),
-    *("cuda.h", "cuda_runtime.h", "device_launch_parameters.h", "math_constants.h"),
+    **{form.format(name): "standard" for name in _C_HEADERS for form in ("{}.h", "c{}")},
+    **dict.fromkeys(["device_launch_parameters.h", "math_constants.h"], "standard"),
+    **dict.fromkeys(["stdint.h", "cstdint", "cuda.h", "cuda_runtime.h"], "integers"),
 }
 _OPTIONS_WITH_A_VALUE = {
     **dict.fromkeys(["-I", "--include-path"], "folder"),
@@ -57,6 +64,11 @@ class Unit:
         """Whether the code, leaving out comments and strings, has a word that matches."""
         texts = (self.text, *(header.text for header in self.headers))
         return any(re.search(rf"\b(?:{pattern})\b", _COMMENT_OR_STRING.sub(" ", text)) for text in texts)
+
+    @functools.cached_property
+    def has_variables(self) -> bool:
+        """Whether it declares a `__device__` variable that kernels may write."""
+        return self.mentions(_VARIABLE)
 
     def are_headers_on_disk(self) -> bool:
         return all(os.path.isfile(header.path) for header in self.headers)
@@ -135,8 +147,12 @@ class _Gatherer:
             except OSError as error:
                 raise CompileError(f"cannot read the header {path}: {error}") from None
         if not self._is_complete:
-            # A macro names a header, which we cannot follow. So no two compilations are taken to be the same.
-            text += f"\n// {os.urandom(16).hex()}"
+            # A macro names a header, which we cannot follow. So an edit to any that it could name counts.
+            nearby = [*folder.glob("*"), *(path for root in self._folders for path in root.rglob("*"))]
+            edits = sorted(
+                (str(x), x.stat().st_mtime_ns) for x in nearby if x.suffix in _HEADER_SUFFIXES and x.exists()
+            )
+            text += f"\n// {hashlib.sha256(repr(edits).encode()).hexdigest()}"
         stem = self._PREFIX + hashlib.sha256(repr([self._numbers, texts]).encode()).hexdigest()[:16] + "_"
         headers = (
             Header(f"{stem}{number}.h", str(path), texts[number].replace(self._PREFIX, stem))
@@ -154,6 +170,6 @@ class _Gatherer:
                 if os.path.isfile(root / name):
                     number = self._numbers.setdefault((root / name).resolve(), len(self._numbers))
                     return f'#include "{self._PREFIX}{number}.h"'
-            return '#include "user/standard.cuh"' if name in _STANDARD_HEADERS else match[0]
+            return f'#include "user/{_STANDARD_HEADERS[name]}.cuh"' if name in _STANDARD_HEADERS else match[0]
 
         return _INCLUDE.sub(replacement, text)

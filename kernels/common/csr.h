@@ -1,7 +1,7 @@
 // The arguments of a CSR product, and the terms of its sums. nodes/csr.py lists the same words.
 #pragma once
 
-#include "common/ops.h"
+#include "common/reducers.h"
 
 namespace graphrt {
 
@@ -10,6 +10,7 @@ namespace graphrt {
 template <class Data, class Column, class Offset, class In, class Out, bool kIsTrusted, bool kIsDiagonal>
 struct Csr {
   using Total = Value<Out>;
+  using Reducer = Sum<Total, Total>;
 
   struct Args {
     Pointer<Data> data;
@@ -50,6 +51,33 @@ struct Csr {
     if (kIsDiagonal) return column == row ? factor : Total(0);
     if (!kIsTrusted && !op::is_offset(column, columns)) return 0;
     return op::multiply(factor, Total(unpack(read_only(x + column * width + place))));
+  }
+};
+
+// The same for a reduction of each segment: an entry is an item of `x`, or a row of it.
+template <class In, class Offset, class Out, class Reducer_>
+struct Segments {
+  using Reducer = Reducer_;
+  using Total = typename Reducer::State;
+
+  struct Args {
+    Pointer<In> x;
+    Pointer<Offset> offsets;
+    Pointer<Out> out;
+    i64 rows, width, lanes;
+  };
+
+  const In* x;
+  const Offset* offsets;
+  Out* out;
+
+  GRAPHRT_INLINE explicit Segments(const Args& args)
+      : x(args.x.get()), offsets(args.offsets.get()), out(args.out.get()) {}
+
+  GRAPHRT_INLINE i64 start_of(i64 row) const { return read_only(offsets + row); }
+
+  GRAPHRT_INLINE Total term(i64, i64 entry, i64 width = 1, i64 place = 0) const {
+    return op::cast<Value<Out>>(unpack(read_only(x + entry * width + place)));
   }
 };
 

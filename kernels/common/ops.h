@@ -314,6 +314,19 @@ GRAPHRT_INLINE Value<Storage> load(const Storage* address) {
   return unpack(*address);
 }
 
+// How many of the sorted items are less than `key` or, with kIsRight, not greater. NaN is greatest.
+template <bool kIsRight, class Storage>
+GRAPHRT_INLINE i64 search(const Storage* first, i64 count, i64 stride, Value<Storage> key) {
+  const auto goes_before = [=](i64 index) {
+    const Value<Storage> item = load(first + index * stride);
+    return kIsRight ? (item <= key) | (key != key) : (item < key) | ((key != key) & (item == item));
+  };
+  if (count <= 0) return 0;
+  i64 low = 0;
+  for (; count > 1; count -= count / 2) low += goes_before(low + count / 2 - 1) * (count / 2);
+  return low + goes_before(low);
+}
+
 template <class Storage>
 GRAPHRT_INLINE void store(Storage* address, Value<Storage> value) {
   *address = pack<Storage>(value);

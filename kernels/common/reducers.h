@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/ops.h"
+#include "common/random.h"
 
 namespace graphrt {
 
@@ -32,10 +33,10 @@ struct Plain {
   GRAPHRT_INLINE static State result(State state) { return state; }
 };
 
-template <class T>
-struct Sum : Plain<T, SumType<T>> {
-  GRAPHRT_INLINE static SumType<T> identity() { return 0; }
-  GRAPHRT_INLINE static SumType<T> merge(SumType<T> a, SumType<T> b) { return op::add(a, b); }
+template <class T, class Total = SumType<T>>
+struct Sum : Plain<T, Total> {
+  GRAPHRT_INLINE static Total identity() { return 0; }
+  GRAPHRT_INLINE static Total merge(Total a, Total b) { return op::add(a, b); }
 };
 
 template <class T>

@@ -1,4 +1,5 @@
-// CSR products. A task takes a run of rows with about as many entries as any other, however they are spread.
+// CSR products and segmented reductions. A task takes a run of rows with about as many entries as any other,
+// however they are spread.
 #pragma once
 
 #include "cpu/prelude.h"
@@ -37,6 +38,7 @@ GRAPHRT_INLINE void for_row_runs(const typename Matrix::Args& args, ParallelFor 
 template <class Matrix>
 struct CsrTimesVector {
   using Args = typename Matrix::Args;
+  using Reducer = typename Matrix::Reducer;
   using Total = typename Matrix::Total;
   static constexpr i64 kLongRow = 16;
 
@@ -46,11 +48,12 @@ struct CsrTimesVector {
                            i64 entry = matrix.start_of(first);
                            for (i64 row = first; row < last; ++row) {
                              const i64 end = matrix.start_of(row + 1);
-                             Total total = 0;
+                             Total total = Reducer::identity();
                              if (__builtin_expect(end - entry >= kLongRow, 0))
                                total = sum_in_fours(matrix, row, entry, end);
                              GRAPHRT_SCALAR
-                             for (; entry < end; ++entry) total = op::add(total, matrix.term(row, entry));
+                             for (; entry < end; ++entry)
+                               total = Reducer::merge(total, matrix.term(row, entry));
                              store(matrix.out + row, total);
                            }
                          });
@@ -58,19 +61,20 @@ struct CsrTimesVector {
 
   // Four sums hide the latency of an addition. Leaves `entry` at the last few.
   GRAPHRT_INLINE static Total sum_in_fours(const Matrix& matrix, i64 row, i64& entry, i64 end) {
-    Total totals[4] = {};
+    Total totals[4] = {Reducer::identity(), Reducer::identity(), Reducer::identity(), Reducer::identity()};
     GRAPHRT_SCALAR
     for (; entry + 4 <= end; entry += 4) {
       GRAPHRT_UNROLL
-      for (int i = 0; i < 4; ++i) totals[i] = op::add(totals[i], matrix.term(row, entry + i));
+      for (int i = 0; i < 4; ++i) totals[i] = Reducer::merge(totals[i], matrix.term(row, entry + i));
     }
-    return op::add(op::add(totals[0], totals[1]), op::add(totals[2], totals[3]));
+    return Reducer::merge(Reducer::merge(totals[0], totals[1]), Reducer::merge(totals[2], totals[3]));
   }
 };
 
 template <class Matrix>
 struct CsrTimesMatrix {
   using Args = typename Matrix::Args;
+  using Reducer = typename Matrix::Reducer;
   static constexpr i64 kStrip = 256;
 
   GRAPHRT_INLINE static void run(const Args& args, ParallelFor parallel_for) {
@@ -81,11 +85,11 @@ struct CsrTimesMatrix {
             for (i64 left = 0; left < width; left += kStrip) {
               const i64 count = lesser(kStrip, width - left);
               typename Matrix::Total totals[kStrip];
-              for (i64 i = 0; i < count; ++i) totals[i] = 0;
+              for (i64 i = 0; i < count; ++i) totals[i] = Reducer::identity();
               for (i64 entry = matrix.start_of(row), end = matrix.start_of(row + 1); entry < end; ++entry) {
                 GRAPHRT_VECTORIZE
                 for (i64 i = 0; i < count; ++i)
-                  totals[i] = op::add(totals[i], matrix.term(row, entry, width, left + i));
+                  totals[i] = Reducer::merge(totals[i], matrix.term(row, entry, width, left + i));
               }
               for (i64 i = 0; i < count; ++i) store(matrix.out + row * width + left + i, totals[i]);
             }

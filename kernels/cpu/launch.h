@@ -21,6 +21,7 @@ GRAPHRT_VECTOR_FUNCTION(tanhf)
 inline long long clock64() { return graphrt::nanoseconds(graphrt::kPreciseClock); }
 
 #include "include/graphrt/ptx.cuh"
+#include "common/patched.h"
 #include "user/arguments.cuh"
 #include "user/assert.cuh"
 
@@ -57,10 +58,9 @@ struct UserLaunch {
     simt::Block block = {{}, shape, grid, reinterpret_cast<const char*>(&args), nullptr};
     if (begin > 0)
       block.index = {u32(begin % grid.x), u32(begin / grid.x % grid.y), u32(begin / grid.x / grid.y)};
-    const auto* runtime = static_cast<const simt::Runtime*>(args.runtime);
-    if (runtime && !(block.dynamic_shared = runtime->prepare()))
-      return void(fail(args.status, args.stall_position, 0));
     if constexpr (kTraits & kCooperates) {
+      const auto* runtime = static_cast<const simt::Runtime*>(args.runtime);
+      if (!runtime->prepare()) return void(fail(args.status, args.stall_position, 0));
       for (i64 number = begin; number < end; ++number, advance(block)) {
         const simt::BlockFault* fault = runtime->run(block, run_thread);
         if (!fault) continue;
@@ -97,7 +97,6 @@ struct UserLaunch {
                                                               Buffers* __restrict... each) {
     char* const buffers[] = {each..., nullptr};
     set(blockDim, block.shape), set(gridDim, block.grid);
-    simt::dynamic_shared = block.dynamic_shared;
     Sources::pass(kKernel, {words, buffers}, [&](auto... arguments) __attribute__((always_inline, flatten)) {
       for (; blocks > 0; --blocks, advance(block)) {
         set(blockIdx, block.index);

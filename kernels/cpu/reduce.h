@@ -45,7 +45,9 @@ struct Reduction {
     const Body body(args.words);
     const i64 results = volume<0, kKept>(body);
     const i64 steps = body.is_skipped ? 0 : volume<kKept, kEnd>(body);
-    const i64 parts = args.parts;
+    // As divide_for_cpu in codegen/space.py, which knows only the capacity of a counted length.
+    const i64 task_items = steps * Body::kWidth * (Body::kIsAcross ? lesser(results, kLanes) : 1);
+    const i64 parts = greater_of(lesser(args.parts, task_items / 16384), 1ll);
     const i64 span = parts == 1 ? steps : ceil_div(steps, parts);
     State* const partials = static_cast<State*>(args.partials);
     if constexpr (Body::kIsAcross) {

@@ -1,4 +1,4 @@
-// CSR products, after the vector kernel of Bell and Garland (2009).
+// CSR products and segmented reductions, after the vector kernel of Bell and Garland (2009).
 #pragma once
 
 #include "cuda/block.cuh"
@@ -12,6 +12,7 @@ namespace graphrt {
 template <class Matrix>
 struct CsrTimesVector {
   using Args = typename Matrix::Args;
+  using Reducer = typename Matrix::Reducer;
   using Total = typename Matrix::Total;
   static constexpr int kThreads = kBlockThreads;
   static constexpr int kMaxStepsPerLane = 32;
@@ -44,10 +45,10 @@ struct CsrTimesVector {
   }
 
   GRAPHRT_INLINE static Total sum_row(const Matrix& matrix, i64 row, i64 entry, i64 end, int lanes) {
-    Total total = 0;
+    Total total = Reducer::identity();
 #pragma unroll 2
-    for (; entry < end; entry += lanes) total = op::add(total, matrix.term(row, entry));
-    return merge_group<Sum<Total>>(total, lanes);
+    for (; entry < end; entry += lanes) total = Reducer::merge(total, matrix.term(row, entry));
+    return merge_group<Reducer>(total, lanes);
   }
 };
 
@@ -55,6 +56,7 @@ struct CsrTimesVector {
 template <class Matrix>
 struct CsrTimesMatrix {
   using Args = typename Matrix::Args;
+  using Reducer = typename Matrix::Reducer;
   static constexpr int kThreads = kBlockThreads;
 
   GRAPHRT_INLINE static void run(const Args& args) {
@@ -64,9 +66,9 @@ struct CsrTimesMatrix {
          row += i64(gridDim.x) * slots) {
       const i64 begin = matrix.start_of(row), end = matrix.start_of(row + 1);
       for (i64 place = threadIdx.x % lanes; place < args.width; place += lanes) {
-        typename Matrix::Total total = 0;
+        typename Matrix::Total total = Reducer::identity();
         for (i64 entry = begin; entry < end; ++entry)
-          total = op::add(total, matrix.term(row, entry, args.width, place));
+          total = Reducer::merge(total, matrix.term(row, entry, args.width, place));
         store(matrix.out + row * args.width + place, total);
       }
     }

@@ -5,13 +5,21 @@
 #ifdef GRAPHRT_SIMT
 #include "cpu/simt/library.h"
 #endif
+#include "common/patched.h"
 #include "user/arguments.cuh"
 #include "user/assert.cuh"
 
+// What a source that is compiled with GRAPHRT_COUNTED_GRID takes for blockIdx and gridDim.
+static __shared__ uint3 graphrt_block_index, graphrt_grid;
+
 namespace graphrt {
 
-// What the kernel takes for blockIdx.x and gridDim.x, in a source that is compiled with GRAPHRT_COUNTED_GRID.
-static __shared__ u32 counted_block, counted_blocks;
+GRAPHRT_INLINE void pretend([[maybe_unused]] uint3 block, [[maybe_unused]] uint3 grid) {
+#ifdef GRAPHRT_COUNTED_GRID
+  if (threadIdx.x + threadIdx.y + threadIdx.z == 0) graphrt_block_index = block, graphrt_grid = grid;
+  __syncthreads();
+#endif
+}
 
 template <auto kKernel, unsigned kTraits, int kWords, class Sources>
 struct UserLaunch {
@@ -23,8 +31,7 @@ struct UserLaunch {
     if constexpr (kTraits & kIsCounted) {
       const u32 blocks = u32(*args.blocks.get());
       for (u32 block = blockIdx.x; block < blocks; block += gridDim.x) {
-        if (threadIdx.x + threadIdx.y + threadIdx.z == 0) counted_block = block, counted_blocks = blocks;
-        __syncthreads();
+        pretend({block, 0, 0}, {blocks, 1, 1});
         Sources::template call<kKernel>(kKernel, args.words);
         // A thread that has left such a kernel must exit, or the others would wait for it. Its grid is large
         // enough.
@@ -32,6 +39,7 @@ struct UserLaunch {
         __syncthreads();
       }
     } else {
+      pretend({blockIdx.x, blockIdx.y, blockIdx.z}, {gridDim.x, gridDim.y, gridDim.z});
       Sources::template call<kKernel>(kKernel, args.words);
     }
   }
@@ -40,8 +48,8 @@ struct UserLaunch {
 }  // namespace graphrt
 
 #ifdef GRAPHRT_COUNTED_GRID
-#define blockIdx (uint3{::graphrt::counted_block, 0, 0})
-#define gridDim (dim3(::graphrt::counted_blocks, 1, 1))
+#define blockIdx graphrt_block_index
+#define gridDim graphrt_grid
 #endif
 
 // The user's kernels become functions, which NVRTC inlines by itself. Forcing that would break their

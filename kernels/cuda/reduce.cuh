@@ -18,12 +18,26 @@ struct Reduction {
 
   GRAPHRT_INLINE static void run(const Args& args) {
     const Body body(args.words);
-    const int lanes = int(args.lanes), parts = gridDim.y, slots = kThreads / lanes;
+    // The grid is for the capacity of a counted length. Blocks that it does not need leave at once.
+    const i64 packs = volume<Body::kKept, Body::kRank>(body);
+    const int parts = int(greater_of(lesser<i64>(gridDim.y, packs / (4 * args.lanes)), 1ll));
+    const i64 groups = ceil_div(volume<0, Body::kKept>(body) * args.lanes, kThreads);
+    const u32 blocks = u32(greater_of(lesser<i64>(gridDim.x, groups), 1ll));
+    if (blockIdx.y >= parts || blockIdx.x >= blocks) return;
+    for (i64 group = blockIdx.x; group < groups; group += blocks) {
+      if (!reduce_group(args, body, group, parts)) return;
+    }
+    if (groups > 0 || blockIdx.y == 0) run_tail<Body>(args, blocks);
+  }
+
+  // False if another block is left to merge the parts. With several parts, a block has only one group.
+  GRAPHRT_INLINE static bool reduce_group(const Args& args, const Body& body, i64 group, int parts) {
+    const int lanes = int(args.lanes), slots = kThreads / lanes;
     // Whichever of the two is contiguous in memory goes to neighbouring threads.
     const int lane = Body::kIsAcross ? threadIdx.x / slots : threadIdx.x % lanes;
     const int slot = Body::kIsAcross ? threadIdx.x % slots : threadIdx.x / lanes;
     const int lane_step = Body::kIsAcross ? slots : 1;
-    const i64 result = i64(blockIdx.x) * slots + slot;
+    const i64 result = group * slots + slot;
     const bool has_result = result < volume<0, Body::kKept>(body);
 
     Index<Body::kRank> at{};
@@ -41,14 +55,14 @@ struct Reduction {
     if (parts > 1) {
       State* const partials = static_cast<State*>(args.partials) + result * parts;
       if (has_result && lane == 0) partials[blockIdx.y] = state;
-      if (!is_last_block(args.tickets + 1 + blockIdx.x, parts)) return;
+      if (!is_last_block(args.tickets + 1 + blockIdx.x, parts)) return false;
       state = Reducer::identity();
       for (int part = lane; has_result && part < parts; part += lanes)
         state = Reducer::merge(state, partials[part]);
       state = merge_group<Reducer>(state, lanes, lane_step);
     }
     if (has_result && lane == 0) body.finish(at, state);
-    run_tail<Body>(args, gridDim.x);
+    return true;
   }
 };
 

@@ -13,7 +13,7 @@ struct LaunchArgs {
   u64 assert_position;  // Of this node's own failures.
   u64 stall_position;
   Pointer<i64> blocks;  // How many there are along x, if only the device knows.
-  u64 grid[3], block[3], shared_bytes;
+  u64 grid[3], block[3];
   const void* runtime;
   u64 words[kWords + 1];
 };

@@ -45,6 +45,7 @@ using Several =
 
 // clang-format off
 template <> struct Of<void> : Known<'v', 1> {};
+template <> struct Of<dim3> : Known<'u', 4, 3> {};
 template <> struct Of<char> : Known<'c', 1> {};
 template <> struct Of<__half, true, false> : Known<'f', 2> {};
 template <> struct Of<__half2, true, false> : Known<'f', 2, 2, 4> {};
@@ -72,6 +73,7 @@ template <class T> struct Bare<const volatile T> : Bare<const T> {};
 constexpr int kByValue = -2, kPointer = -1;  // Or a View's rank.
 template <class T> struct Passed : Bare<T> { static constexpr int kForm = kByValue; };
 template <class T> struct Passed<T*> : Bare<T> { static constexpr int kForm = kPointer; };
+template <class T> struct Passed<T&> : Bare<T*> { static constexpr int kForm = kByValue; };
 template <class T> struct Passed<T* __restrict__> : Passed<T*> {};
 template <class T, int kRank> struct Passed<View<T, kRank>> : Bare<T> { static constexpr int kForm = kRank; };
 
@@ -81,6 +83,11 @@ template <class T, unsigned long kCount> struct Innermost<T[kCount]> : Innermost
 template <int kIndex, class Kernel> struct Nth;
 template <class First, class... Rest> struct Nth<0, void (*)(First, Rest...)> : Innermost<typename Passed<First>::Type> {};
 template <int kIndex, class First, class... Rest> struct Nth<kIndex, void (*)(First, Rest...)> : Nth<kIndex - 1, void (*)(Rest...)> {};
+
+// Initialises one number. An aggregate does not take it, but passes it on to its members.
+template <bool> struct Unless {};
+template <> struct Unless<false> { using Type = void; };
+struct Any { template <class T, class = typename Unless<__is_aggregate(T)>::Type> __host__ __device__ operator T() const; };
 // clang-format on
 
 // A parameter, with its form and whether it is const; or a member, with its offset and whether it exists.
@@ -122,4 +129,15 @@ __host__ __device__ constexpr auto parameters_of(void (*)(Parameters...)) {
   template <class Struct>                                                                 \
   __host__ __device__ constexpr graphrt::facts::Row name(long) {                          \
     return {};                                                                            \
+  }
+
+// Defines name<Struct>(0), a Row that exists if the struct takes all of these initialisers.
+#define GRAPHRT_SURPLUS_PROBE(name, ...)                         \
+  template <class Struct, class = decltype(Struct{__VA_ARGS__})> \
+  __host__ __device__ constexpr graphrt::facts::Row name(int) {  \
+    return {0, __is_aggregate(Struct)};                          \
+  }                                                              \
+  template <class Struct>                                        \
+  __host__ __device__ constexpr graphrt::facts::Row name(long) { \
+    return {};                                                   \
   }

@@ -1,4 +1,4 @@
-// Stands in for the small headers of C and CUDA, such as <stdint.h> and <math.h>, which NVRTC does not have.
+// Stands in for the small headers of C and CUDA, such as <limits.h> and <math.h>, which NVRTC does not have.
 // toolchain/units.py lists them.
 #pragma once
 
@@ -7,18 +7,6 @@
 #define assert(...) void(0)
 #endif
 
-using int8_t = signed char;
-using int16_t = short;
-using int32_t = int;
-using int64_t = long long;
-using uint8_t = unsigned char;
-using uint16_t = unsigned short;
-using uint32_t = unsigned int;
-using uint64_t = unsigned long long;
-using intptr_t = long long;
-using uintptr_t = unsigned long long;
-using uint = unsigned int;
-
 #define CHAR_BIT 8
 #define INT_MAX 2147483647
 #define INT_MIN (-INT_MAX - 1)
@@ -26,13 +14,13 @@ using uint = unsigned int;
 #define LLONG_MAX 9223372036854775807ll
 #define LLONG_MIN (-LLONG_MAX - 1)
 #define ULLONG_MAX 18446744073709551615ull
-#define INT32_MAX INT_MAX
-#define INT32_MIN INT_MIN
-#define UINT32_MAX UINT_MAX
-#define INT64_MAX LLONG_MAX
-#define INT64_MIN LLONG_MIN
-#define UINT64_MAX ULLONG_MAX
-#define SIZE_MAX ULLONG_MAX
+#define UCHAR_MAX 255
+#define SHRT_MAX 32767
+#define SHRT_MIN (-32768)
+#define USHRT_MAX 65535
+#define LONG_MAX 9223372036854775807l
+#define LONG_MIN (-LONG_MAX - 1)
+#define ULONG_MAX 18446744073709551615ul
 
 #define FLT_EPSILON 0x1p-23f
 #define FLT_MIN 0x1p-126f
@@ -46,6 +34,10 @@ using uint = unsigned int;
 #define M_LN2 0.69314718055994530942
 #define M_PI 3.14159265358979323846
 #define M_PI_2 (M_PI / 2)
+#define M_PI_4 (M_PI / 4)
+#define M_1_PI 0.31830988618379067154
+#define M_LOG2E 1.44269504088896340736
+#define M_LN10 2.30258509299404568402
 #define M_SQRT2 1.41421356237309504880
 #define M_SQRT1_2 (M_SQRT2 / 2)
 #define CUDART_INF_F INFINITY
@@ -58,5 +50,6 @@ using uint = unsigned int;
 namespace std {
 using ::abs, ::fabs, ::sqrt, ::exp, ::log, ::pow, ::sin, ::cos, ::tan, ::tanh, ::atan2, ::floor, ::ceil;
 using ::fmin, ::fmax, ::fma, ::isnan, ::isinf, ::isfinite;
-using ::int8_t, ::int16_t, ::int32_t, ::int64_t, ::uint8_t, ::uint16_t, ::uint32_t, ::uint64_t, ::size_t;
+using ::size_t, ::asin, ::acos, ::atan, ::log2, ::log10, ::log1p, ::exp2, ::round, ::trunc, ::hypot, ::fmod,
+    ::erf;
 }  // namespace std

@@ -87,7 +87,3 @@ __global__ void private_histogram(const int* x, int* out) {
   for (int k = 0; k < 3; ++k) ++bins[x[3 * i + k]];
   out[i] = bins[x[3 * i]];
 }
-
-__device__ int hidden;
-__global__ void hide(int value) { hidden = value; }
-__global__ void reveal(int* out) { *out = hidden; }

@@ -34,7 +34,7 @@ def load(address: int) -> tuple[int, bytes]:
     if source is None:
         return _FILE_NOT_FOUND, b"the cubin's source is not in the kernel cache; compile it with compile_cubin"
     try:
-        return _SUCCESS, bytes(simt.compile_unit(_twin(source, image), _flags()).path)
+        return _SUCCESS, bytes(simt.compile_unit(_twin(source, image), _flags(), places_shared_memory=True).path)
     except CompileError as error:
         return _INVALID_IMAGE, f"{source} does not compile through the SIMT header: {error}".encode()
 

@@ -36,6 +36,17 @@ def _compile(source: str | Unit) -> cache.Entry:
     return host.compile_library(source) if isinstance(source, str) else simt.compile_unit(source)
 
 
+def _load(entry: cache.Entry, *, is_private: bool) -> ctypes.CDLL:
+    if not is_private:
+        return host.load_library(entry.path)
+    # One file is loaded only once, and executables would then share its variables.
+    path = cache.store("cpu", f"{os.urandom(16).hex()}.private", entry.binary)
+    try:
+        return host.load_library(path)
+    finally:
+        path.unlink(missing_ok=True)
+
+
 class HostMemory:
     def __init__(self, nbytes: int, purpose: str) -> None:
         # The system promises more than it has, and kills the process when it is taken up.
@@ -69,9 +80,11 @@ class CpuBackend(Backend):
         jobs.append(executor)
         entries = in_parallel(jobs)[:-1]
         self._replay, self._resume = executor().graphrt_replay, executor().graphrt_resume
-        for entry, (_, symbols) in zip(entries, units, strict=True):
+        for entry, (source, symbols) in zip(entries, units, strict=True):
             self.compilations += entry.was_built
-            self._libraries.append(library := host.load_library(entry.path))
+            self._libraries.append(
+                library := _load(entry, is_private=isinstance(source, Unit) and source.has_variables)
+            )
             # Not at exit, when a daemon thread may still be running its code.
             weakref.finalize(library, _ctypes.dlclose, library._handle).atexit = False
             for symbol in symbols:

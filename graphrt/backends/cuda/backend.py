@@ -169,7 +169,7 @@ class CudaBackend(Backend):
             self._retired.clear()
             self._selected = self._owners = self._stream_owner = None
             self._modules = []
-            for name in ("status", "frame", "_event", "_own_stream"):
+            for name in ("status", "frame", "lengths", "_event", "_own_stream"):
                 vars(self).pop(name, None)
 
     def keep_until_done(self, owners: object) -> None:

@@ -58,6 +58,16 @@ inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selectors) {
   return result;
 }
 
+inline int __dp4a(int a, int b, int sum) {
+  for (int shift = 0; shift < 32; shift += 8) sum += (signed char)(a >> shift) * (signed char)(b >> shift);
+  return sum;
+}
+
+inline unsigned __dp4a(unsigned a, unsigned b, unsigned sum) {
+  for (int shift = 0; shift < 32; shift += 8) sum += (a >> shift & 0xff) * (b >> shift & 0xff);
+  return sum;
+}
+
 inline int __double2hiint(double x) { return __builtin_bit_cast(long long, x) >> 32; }
 inline int __double2loint(double x) { return __builtin_bit_cast(long long, x); }
 inline double __hiloint2double(int high, int low) {

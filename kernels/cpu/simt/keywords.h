@@ -18,8 +18,6 @@
 #define __align__(bytes) __attribute__((aligned(bytes)))
 // A host thread runs one block at a time, so what belongs to the host thread belongs to the block.
 #define __shared__ thread_local
-#define GRAPHRT_DYNAMIC_SHARED(name, ...) \
-  __VA_ARGS__* const name = static_cast<__VA_ARGS__*>(::graphrt::simt::dynamic_shared)
 
 using size_t = decltype(sizeof(0));
 using ptrdiff_t = __PTRDIFF_TYPE__;
@@ -54,7 +52,13 @@ __forceinline__ void leave_mark([[maybe_unused]] const void* mark) {
 #endif
 }
 
-template <long long kThreads, long long kBlocks = 0, long long...>
+struct LaunchBounds {
+  long long threads, blocks;
+  constexpr LaunchBounds(long long threads, long long blocks = 0, long long = 0)
+      : threads(threads), blocks(blocks) {}
+};
+
+template <long long kThreads, long long kBlocks>
 __forceinline__ void mark_launch_bounds() {
   static const long long kMark[] = {0x646e756f62747267 /* "grtbound" */, kThreads, kBlocks};
   leave_mark(kMark);

@@ -8,6 +8,8 @@
 
 #define __CUDACC__ 1
 #define __CUDACC_RTC__ 1
+#define __CUDACC_VER_MAJOR__ 13
+#define __CUDACC_VER_MINOR__ 0
 #define NULL nullptr
 #define offsetof __builtin_offsetof
 
@@ -28,6 +30,15 @@ static inline int graphrt_printf(const char* format, ...) {
   return count;
 }
 #define printf graphrt_printf
+
+// No destructor of a __shared__ variable runs on a GPU either.
+extern "C" {
+__attribute__((used)) inline int __cxa_thread_atexit(void (*)(void*), void*, void*) noexcept { return 0; }
+__attribute__((weak, visibility("hidden"))) void* __dso_handle;
+}
+
+using clock_t = long;
+#define clock() clock_t(clock64())
 
 inline void __nanosleep(unsigned) { __atomic_signal_fence(__ATOMIC_SEQ_CST); }
 

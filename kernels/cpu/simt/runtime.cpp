@@ -1,4 +1,4 @@
-// Gives each host thread that runs users' kernels a scheduler, stacks and shared memory, until that thread
+// Gives each host thread that runs users' kernels a scheduler and stacks, until that thread
 // ends.
 
 #include "runtime.h"
@@ -25,18 +25,17 @@ constexpr Word kStackBytes = 580 << 10;
 
 struct Workspace {
   alignas(4096) char stacks[kMaxBlockThreads * kStackBytes];
-  char shared[kMaxSharedBytes];
   alignas(Scheduler) char scheduler[sizeof(Scheduler)];
 };
 
 thread_local Workspace* workspace;
 unsigned owner_key;
 
-void* prepare() {
-  if (workspace) return workspace->shared;
+bool prepare() {
+  if (workspace) return true;
   constexpr int kReadWrite = 3, kPrivateAnonymousUnreserved = 0x4022, kNoHugePages = 15;
   void* const memory = mmap(nullptr, sizeof(Workspace), kReadWrite, kPrivateAnonymousUnreserved, -1, 0);
-  if (memory == reinterpret_cast<void*>(-1)) return nullptr;
+  if (memory == reinterpret_cast<void*>(-1)) return false;
   madvise(memory, sizeof(Workspace), kNoHugePages);
   static int once;
   pthread_once(&once,
@@ -44,7 +43,7 @@ void* prepare() {
   pthread_setspecific(owner_key, memory);
   workspace = static_cast<Workspace*>(memory);
   new (workspace->scheduler) Scheduler({workspace->stacks, kStackBytes});
-  return workspace->shared;
+  return true;
 }
 
 const BlockFault* run(const Block& block, ThreadBody body) {

@@ -6,9 +6,8 @@
 namespace graphrt::simt {
 
 struct Runtime {
-  // Readies the calling host thread, and returns its dynamic shared memory; null if there is no memory for
-  // it.
-  void* (*prepare)();
+  // Readies the calling host thread. False if there is no memory for that.
+  bool (*prepare)();
   // Null if every thread ran to its end.
   const BlockFault* (*run)(const Block& block, ThreadBody body);
 };

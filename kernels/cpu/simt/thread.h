@@ -11,7 +11,6 @@ using Word = unsigned long long;
 
 constexpr unsigned kWarpSize = 32;
 constexpr unsigned kMaxBlockThreads = 1024;
-constexpr unsigned kMaxSharedBytes = 227 << 10;  // MAX_SHARED_BYTES in limits.py
 
 enum class Collective { kBarrier, kWarpBarrier, kShuffle, kVote, kMatch, kActiveMask, kExit };
 

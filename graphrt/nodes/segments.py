@@ -1,0 +1,81 @@
+"""Segments: the runs of an axis between offsets, and their reductions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from graphrt import dtypes
+from graphrt.array import Array
+from graphrt.errors import BoundsError
+from graphrt.ir import sizes
+from graphrt.ir.diagnostics import Reported
+from graphrt.ir.expressions import INT64, cast, coordinate, load, predicate, size_value
+from graphrt.ir.kernel import Kernel, Target
+from graphrt.ir.memory import View
+from graphrt.ir.sizes import Dim
+from graphrt.nodes.csr import row_launch
+from graphrt.nodes.library import LibraryNode
+from graphrt.nodes.operation import Operation
+
+
+def checked_offsets(op: Operation, segments: Any, size: Dim, *, may_be_empty: bool = True) -> View:
+    """The offsets, dense. What the operation records afterwards is skipped unless they are sound."""
+    view = op.array(segments)._view
+    if len(view.shape) != 1 or view.dtype.kind not in "iu":
+        raise op.error(f"segments must be a vector of integer offsets, not {view.dtype} of shape {view.shape}")
+    op.constrain(view.size - 1, ("segments is empty; n segments have n + 1 offsets",))
+    view = op.dense(view)
+    value = cast(load(view), INT64)
+    message = ("segments holds the offset ", Reported.SIGNED, "; keep it from 0 to ", size)
+    op.require(predicate("is_offset", value, size_value(size + 1, 1)), view.shape, BoundsError, message, value)
+    pairs = (sizes.positive_part(view.size - 1),)
+    begin, end = (cast(load(view.laid_out(view.offset + k, pairs, (1,))), INT64) for k in (0, 1))
+    if may_be_empty:
+        holds, advice = predicate("less_equal", begin, end), " ends before it starts; offsets must never decrease"
+    else:
+        holds, advice = predicate("less", begin, end), f" has no items, so no {op.origin.name}; offsets must increase"
+    op.require(holds, pairs, BoundsError, ("segment ", Reported.SIGNED, advice), coordinate(1, 0))
+    op.follows_check = True
+    return view
+
+
+@dataclass(eq=False, kw_only=True)
+class SegmentedReduce(LibraryNode):
+    """It runs on the kernels of the CSR product, with a segment for a row. All views are dense."""
+
+    x: View
+    offsets: View
+    out: View
+    reducer: str
+
+    def operands(self) -> Sequence[View | Dim]:
+        return [self.x, self.offsets, self.out, self.out.shape[0], sizes.product(self.out.shape[1:])]
+
+    def written(self) -> Sequence[View]:
+        return [self.out]
+
+    def kernels(self, target: Target) -> Sequence[Kernel]:
+        form, finish = row_launch(self.out.shape, self.x.shape[0])
+        types = ", ".join(dtypes.storage_type(view.dtype) for view in (self.x, self.offsets, self.out))
+        return [
+            self.kernel(
+                "csr", target, f"{form}<Segments<{types}, {self.reducer}<{dtypes.value_type(self.out.dtype)}>>>", finish
+            )
+        ]
+
+    def formulas(self, name: Callable[[View], str]) -> list[tuple[View | None, str]]:
+        return [(self.out, f"{self.reducer.lower()}({name(self.x)}, segments={name(self.offsets)})")]
+
+
+def reduce_segments(op: Operation, reducer: str, x: View, segments: Any, dtype: np.dtype) -> Array:
+    if not x.shape:
+        raise op.error("a scalar has no segments; pass an array")
+    x = op.dense(x)
+    offsets = checked_offsets(op, segments, x.shape[0], may_be_empty=reducer == "Sum")
+    out = op.buffer((sizes.positive_part(offsets.size - 1), *x.shape[1:]), dtype).view()
+    op.add(SegmentedReduce(origin=op.origin, x=x, offsets=offsets, out=out, reducer=reducer))
+    return Array(op.recorder, out)

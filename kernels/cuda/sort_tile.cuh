@@ -1,0 +1,130 @@
+// One step of a radix sort: a block moves a tile of items, stably, to the places of one digit of eight bits.
+#pragma once
+
+#include "cuda/block.cuh"
+#include "common/sort.h"
+
+namespace graphrt {
+
+template <class Problem>
+struct DigitSorter {
+  using Key = typename Problem::Key;
+  using Value = typename Problem::Value;
+  using Items = typename Problem::Items;
+  using Segment = typename Problem::Segment;
+  // A thread for each digit.
+  static constexpr int kDigits = kBlockThreads, kWarps = kBlockThreads / kWarpSize, kPasses = sizeof(Key);
+  static constexpr int kItemBytes = sizeof(Key) < sizeof(Value) ? sizeof(Value) : sizeof(Key);
+  static constexpr int kItems = kItemBytes == 8 ? 8 : 16, kTile = kItems * kBlockThreads;
+
+  GRAPHRT_INLINE static u32 digit_of(Key key, int pass) {
+    return u32(Problem::code(key) >> 8 * pass) & (kDigits - 1);
+  }
+
+  // Passes alternate so that the last one ends in the result.
+  GRAPHRT_INLINE static Items target_of(const Segment& segment, int pass) {
+    return (kPasses - pass) % 2 ? segment.to : segment.spare;
+  }
+  GRAPHRT_INLINE static Items source_of(const Segment& segment, int pass) {
+    return pass ? target_of(segment, pass - 1) : segment.from;
+  }
+
+  // Adds the digits of every pass to `counts`, which is in shared memory.
+  GRAPHRT_INLINE static void count_digits(const Key* keys, i64 length, u32 (*counts)[kDigits]) {
+    for (i64 i = threadIdx.x; i < length; i += kBlockThreads) {
+      const Key key = keys[i];
+#pragma unroll
+      for (int pass = 0; pass < kPasses; ++pass) atomicAdd(&counts[pass][digit_of(key, pass)], 1u);
+    }
+  }
+
+  // Thread d calls place_digit(count) with the tile's number of digit d, for where in `to` the first of those
+  // goes.
+  template <class PlaceDigit>
+  GRAPHRT_INLINE static void move_tile(Items from, Items to, int count, int pass, PlaceDigit& place_digit) {
+    __shared__ u16 warp_counts[kWarps][kDigits];
+    __shared__ u32 shifts[kDigits];
+    __shared__ __align__(8) char staging[kTile * kItemBytes];
+    // A warp takes a run of items, 32 at a time, so that it meets them in order.
+    const int warp = threadIdx.x / kWarpSize, lane = threadIdx.x % kWarpSize,
+              first = warp * kWarpSize * kItems + lane;
+    Key keys[kItems];
+    u16 ranks[kItems];
+#pragma unroll
+    for (int i = 0; i < kItems; ++i)
+      keys[i] = first + i * kWarpSize < count ? from.keys[first + i * kWarpSize] : 0;
+    for (int digit = lane; digit < kDigits; digit += kWarpSize) warp_counts[warp][digit] = 0;
+    __syncwarp();
+#pragma unroll
+    for (int i = 0; i < kItems; ++i) {
+      const int present = count - (first - lane) - i * kWarpSize;
+      if (present > 0) ranks[i] = rank_in_warp(digit_of(keys[i], pass), present, warp_counts[warp]);
+    }
+    __syncthreads();
+
+    u32 total = 0;
+#pragma unroll
+    for (int other = 0; other < kWarps; ++other) total += warp_counts[other][threadIdx.x];
+    const u32 place = place_digit(total);
+    u32 start = tile::exclusive_scan(total);
+    shifts[threadIdx.x] = place - start;
+#pragma unroll
+    for (int other = 0; other < kWarps; ++other) {
+      const u32 own = warp_counts[other][threadIdx.x];
+      warp_counts[other][threadIdx.x] = start;
+      start += own;
+    }
+    __syncthreads();
+
+    // Through shared memory, so that neighbouring threads write to neighbouring places.
+    Key* const staged_keys = reinterpret_cast<Key*>(staging);
+#pragma unroll
+    for (int i = 0; i < kItems; ++i) {
+      if (first + i * kWarpSize < count)
+        staged_keys[ranks[i] += warp_counts[warp][digit_of(keys[i], pass)]] = keys[i];
+    }
+    __syncthreads();
+    u8 digits[kItems];
+#pragma unroll
+    for (int i = 0; i < kItems; ++i) {
+      const u32 rank = i * kBlockThreads + threadIdx.x;
+      if (rank >= count) break;
+      digits[i] = digit_of(staged_keys[rank], pass);
+      to.keys[shifts[digits[i]] + rank] = staged_keys[rank];
+    }
+    __syncthreads();
+    if constexpr (Problem::kHasValues) {
+      Value* const staged_values = reinterpret_cast<Value*>(staging);
+#pragma unroll
+      for (int i = 0; i < kItems; ++i) {
+        if (first + i * kWarpSize < count) staged_values[ranks[i]] = from.value(first + i * kWarpSize);
+      }
+      __syncthreads();
+#pragma unroll
+      for (int i = 0; i < kItems; ++i) {
+        const u32 rank = i * kBlockThreads + threadIdx.x;
+        if (rank < count) to.values[shifts[digits[i]] + rank] = staged_values[rank];
+      }
+      __syncthreads();
+    }
+  }
+
+  // How many of the warp's earlier items have this lane's digit. Only the first `present` lanes have an item.
+  GRAPHRT_INLINE static u32 rank_in_warp(u32 digit, int present, u16* counts) {
+    const int lane = threadIdx.x % kWarpSize;
+    u32 peers = present < kWarpSize ? (1u << present) - 1 : kFullWarp;
+    // Eight votes cost the same for any digits, where a match slows down with each distinct one.
+#pragma unroll
+    for (int bit = 0; bit < 8; ++bit) {
+      const u32 set = __ballot_sync(kFullWarp, digit >> bit & 1);
+      peers &= digit >> bit & 1 ? set : ~set;
+    }
+    const u32 earlier = counts[digit], earlier_peers = __popc(peers & ((1u << lane) - 1));
+    __syncwarp();
+    if (lane < present && earlier_peers == 0) counts[digit] = earlier + __popc(peers);
+    __syncwarp();
+    return earlier + earlier_peers;
+  }
+};
+
+}  // namespace graphrt

@@ -1,0 +1,134 @@
+"""Random numbers: the generator, the distributions and the stream."""
+
+import numpy as np
+import pytest
+import scipy.stats
+from support import assert_same, kernel, results
+
+import graphrt as gr
+
+WORD = 2**32
+
+
+def philox(counter, key):
+    """Philox4x32-10, as Salmon et al. (2011) define it."""
+    (a, b, c, d), (k, m) = counter, key
+    for _ in range(10):
+        (a_high, a_low), (c_high, c_low) = divmod(a * 0xD2511F53, WORD), divmod(c * 0xCD9E8D57, WORD)
+        a, b, c, d = c_high ^ b ^ k, c_low, a_high ^ d ^ m, a_low
+        k, m = (k + 0x9E3779B9) % WORD, (m + 0xBB67AE85) % WORD
+    return a, b, c, d
+
+
+# The known answers that are published with Random123.
+VECTORS = [
+    ((0, 0, 0, 0), (0, 0), (0x6627E8D5, 0xE169C58D, 0xBC57AC4C, 0x9B00DBD8)),
+    ((WORD - 1,) * 4, (WORD - 1,) * 2, (0x408F276D, 0x41C83B0E, 0xA20BC7C6, 0x6D5451FD)),
+    (
+        (0x243F6A88, 0x85A308D3, 0x13198A2E, 0x03707344),
+        (0xA4093822, 0x299F31D0),
+        (0xD16CFE09, 0x94FDCCEB, 0x5001E420, 0x24126EA1),
+    ),
+]
+
+
+def test_the_published_vectors():
+    g = gr.Graph()
+    out = g.zeros((3, 2), np.uint64)
+    for row, (counter, key, expected) in zip(out, VECTORS, strict=True):
+        assert philox(counter, key) == expected
+        g.launch(kernel("philox", "philox"), (np.uint32(counter + key).view(np.uint64), row), grid=1, block=1)
+    assert results(g, out=out)["out"].view(np.uint32).tolist() == [list(expected) for *_, expected in VECTORS]
+
+
+def test_draws_are_these_functions_of_philox_s_bits():
+    g, seed = gr.Graph(), 2**40 + 5
+    rng = g.random(seed)
+    found = results(g, unit=rng.random((2, 3)), normal=rng.normal(size=6), whole=rng.integers(-5, 10**18, 6))
+    words = [[philox((index, 0, draw, 0), (5, 256)) for index in range(6)] for draw in range(3)]
+    units = np.array([[((b * WORD + a) >> 11, (d * WORD + c) >> 11) for a, b, c, d in row] for row in words]) / 2**53
+    assert_same(found["unit"].ravel(), units[0, :, 0])
+    normal = np.sqrt(-2 * np.log(1 - units[1, :, 0])) * np.sin(np.pi * (units[1, :, 1] - 0.5))
+    assert_same(found["normal"], normal, ulps=8)
+    bits = [sum(word * WORD**place for place, word in enumerate(four)) for four in words[2]]
+    assert found["whole"].tolist() == [-5 + (value * (10**18 + 5) >> 128) for value in bits]
+
+
+def test_distributions():
+    g, n = gr.Graph(), 20_000
+    rng = g.random(1)
+    x = results(
+        g,
+        uniform=rng.uniform(-2, g.param("high", 3.0), n),
+        single=rng.random(n, np.float32),
+        normal=rng.normal([[0], [5]], [[1], [2]], (2, n)),
+        dice=rng.integers(1, 6, n, np.uint8, endpoint=True),
+        bytes=rng.integers(256, size=n, dtype=np.uint8),
+        wide=rng.integers(2**64, size=n, dtype=np.uint64),
+        below=rng.integers(g.arange(1, n + 1)),
+    )
+    tests = [
+        scipy.stats.kstest(x["uniform"], "uniform", (-2, 5)),
+        scipy.stats.kstest(x["single"], "uniform"),
+        scipy.stats.kstest(x["normal"][0], "norm"),
+        scipy.stats.kstest(x["normal"][1], "norm", (5, 2)),
+        scipy.stats.kstest(x["wide"] / 2**64, "uniform"),
+        scipy.stats.chisquare(np.bincount(x["dice"], minlength=7)[1:]),
+        scipy.stats.chisquare(np.bincount(x["bytes"], minlength=256)),
+        scipy.stats.pearsonr(x["uniform"], x["single"]),
+        scipy.stats.pearsonr(x["normal"][0, 1:], x["normal"][0, :-1]),
+    ]
+    assert min(test.pvalue for test in tests) > 0.001
+    assert (x["single"].dtype, x["dice"].dtype, x["dice"].max()) == (np.float32, np.uint8, 6)
+    assert (x["below"] >= 0).all() and (x["below"] <= np.arange(n)).all() and x["below"].max() > n * 0.9
+
+
+@pytest.mark.parametrize("optimize", [True, False])
+def test_the_stream_goes_on_across_statements_passes_and_launches(optimize):
+    g = gr.Graph()
+    rng = g.random(7)
+    straight = results(g, x=gr.stack([rng.uniform(size=4) for _ in range(12)]))["x"]
+    assert len(np.unique(straight)) == 48
+
+    g = gr.Graph()
+    rng, out = g.random(g.param("seed", 7)), g.zeros((6, 4))
+    out[0] = rng.uniform(size=4)
+    with g.repeat(4) as loop:
+        with g.if_(loop.index > 9):
+            rng.normal()
+        out[loop.index + 1] = rng.uniform(size=4)
+    out[5] = rng.uniform(size=4)
+    g.output("out", out)
+    exe = g.compile(optimize=optimize)
+    assert_same(np.concatenate([exe()["out"], exe()["out"]]), straight)
+    exe.reset()
+    assert_same(exe()["out"], straight[:6])
+    exe.reset()
+    assert not np.isin(exe(seed=8)["out"], straight).any()
+
+
+def test_draws_fuse_with_their_use():
+    g = gr.Graph()
+    rng = g.random(0)
+    g.output("share", (gr.hypot(rng.random(50_000), rng.random(50_000)) < 1).mean())
+    exe = g.compile()
+    assert (exe.stats.nodes, exe()["share"]) == (1, pytest.approx(np.pi / 4, abs=0.01))
+    assert exe.stats.arena_bytes < 50_000
+
+
+def test_bad_arguments():
+    g = gr.Graph()
+    rng = g.random(0)
+    for complaint, action in [
+        ("seed must be", lambda: g.random(-1)),
+        ("no integer from low", lambda: rng.integers(3, 3)),
+        ("within uint8", lambda: rng.integers(257, dtype=np.uint8)),
+        ("within uint8", lambda: rng.integers(-1, 5, dtype=np.uint8)),
+        ("scale is negative", lambda: rng.normal(0, -1)),
+        ("does not broadcast", lambda: rng.uniform([0, 1], 2, 3)),
+    ]:
+        with pytest.raises(gr.GraphError, match=complaint):
+            action()
+    g.output("x", rng.integers(g.param("high", 1)))
+    with pytest.raises(gr.CheckError, match="no integer from low"):
+        g.compile()(high=0)
