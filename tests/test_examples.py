@@ -61,6 +61,22 @@ def test_hash_table():
     assert output.startswith(f"{len(set(keys))} distinct keys")
 
 
+def test_breadth_first_search(tmp_path):
+    script = ROOT / "examples/bfs.py"
+    assert "agree" in output_of("", script, "--vertices", 300)
+    scipy.io.mmwrite(path := tmp_path / "graph.mtx", scipy.sparse.coo_array(np.eye(5, k=1) * [0, 1, -2, 0, 1]))
+    assert "reached 3 of 5 vertices" in output_of("", script, path)
+
+
+def test_binning():
+    assert "agree" in output_of("", ROOT / "examples/binning.py", "--particles", 300, "--steps", 3)
+
+
+def test_monte_carlo():
+    output = output_of("", ROOT / "examples/monte_carlo.py", "--error", 0.05, "--batch", 2000)
+    assert float(re.search(r"estimate +(\S+)", output)[1]) == pytest.approx(np.pi**2 / 2, abs=0.2)
+
+
 @cpu_only
 @pytest.mark.installs
 @pytest.mark.parametrize("route", ["wheel", "git"])

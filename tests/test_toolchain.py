@@ -128,11 +128,15 @@ def test_device_kernels_compile_for_other_gpus_with_no_spills(architecture):
         [x * 2, x.sum(axis=1), a @ a, x.T @ x.astype(float), sparse @ x[0], sparse @ x.T, half]
     ):
         g.output(str(index), value)
+    keys, offsets = x[x > 0], g.input("offsets", (9,), int)
+    for index, value in enumerate([gr.argsort(keys), gr.sort(keys.astype(float), segments=offsets), keys.cumsum()]):
+        g.output(f"counted {index}", value * g.random(0).normal(size=value.shape))
     target = Target("cuda", program_can_fail=True)
     program = run_passes(g._recorder.program, target, optimize=True)
     kernels = [kernel for node in walk_nodes(program.body) for kernel in node.kernels(target)]
-    ((source, symbols),) = translation_units(kernels, "cuda/prelude.cuh")
-    assert re.findall(r"(\d+) bytes spill stores", nvrtc.resource_report(source, architecture)) == ["0"] * len(symbols)
+    for source, symbols in translation_units(kernels, "cuda/prelude.cuh"):
+        report = nvrtc.resource_report(source, architecture)
+        assert re.findall(r"(\d+) bytes spill stores", report) == ["0"] * len(symbols)
 
 
 @cpu_only

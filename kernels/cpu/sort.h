@@ -107,26 +107,28 @@ struct Sort {
     const i64 grain = greater_of(ceil_div(segment.length, kMaxParts), 2 * kItemsPerSortTask);
     u32 places[kMaxParts][kMaxBuckets], starts[kMaxBuckets + 1];
 
-    // Calls visit(first, bucket, count) for runs of items that go to one bucket: whole chunks where it can,
-    // or else one.
-    const auto for_runs = [&](i64 begin, i64 end, auto visit) __attribute__((always_inline)) {
+    // Calls whole(first, bucket, size) for a chunk that all goes to one bucket, and else mixed(first, steps,
+    // size).
+    const auto for_chunks = [&](i64 begin, i64 end, auto whole, auto mixed) __attribute__((always_inline)) {
       const auto step_of = [&buckets](Key code) { return buckets.step_of(code); };
       Sorter::for_chunks(from.keys + begin, end - begin, step_of,
                          [&](i64 first, u32* steps, int size) __attribute__((always_inline)) {
                            u32 low = ~0u, high = 0;
                            for (int i = 0; i < size; ++i)
                              low = lesser(low, steps[i]), high = greater_of(high, steps[i]);
-                           if (buckets.of_step[low] == buckets.of_step[high])
-                             return visit(begin + first, buckets.of_step[low], size);
-                           for (int i = 0; i < size; ++i)
-                             visit(begin + first + i, buckets.of_step[steps[i]], 1);
+                           const u32 bucket = buckets.of_step[low];
+                           bucket == buckets.of_step[high] ? whole(begin + first, bucket, size)
+                                                           : mixed(begin + first, steps, size);
                          });
     };
+    const auto bucket_of = [table = buckets.of_step](u32 step) { return table[step]; };
     for_ranges(parallel_for, segment.length, grain, [&](i64 begin, i64 end) {
       u32* const counts = places[begin / grain];
       __builtin_memset(counts, 0, buckets.count * sizeof(u32));
-      for_runs(begin, end,
-               [=](i64, int bucket, int count) __attribute__((always_inline)) { counts[bucket] += count; });
+      const auto whole = [=](i64, u32 bucket, int size) { counts[bucket] += size; };
+      for_chunks(begin, end, whole, [=](i64, u32* steps, int size) {
+        in_batches(steps, size, [=](int, u32 bucket) { ++counts[bucket]; }, bucket_of);
+      });
     });
     starts[0] = 0;
     for (u32 bucket = 0, total = 0; bucket < buckets.count; starts[++bucket] = total) {
@@ -138,15 +140,19 @@ struct Sort {
     }
     for_ranges(parallel_for, segment.length, grain, [&](i64 begin, i64 end) {
       u32* const next = places[begin / grain];
-      for_runs(begin, end, [=](i64 first, int bucket, int count) __attribute__((always_inline)) {
-        const u32 place = next[bucket];
-        next[bucket] = place + count;
-        if (count > 1) return Sorter::copy(from + first, dealt + place, count);
-        dealt.set(place, from, first);
-        // No hardware follows this many streams.
-        __builtin_prefetch(reinterpret_cast<char*>(dealt.keys + place) + 64, 1);
-        if constexpr (Problem::kHasValues)
-          __builtin_prefetch(reinterpret_cast<char*>(dealt.values + place) + 64, 1);
+      const auto whole = [=](i64 first, u32 bucket, int size) {
+        Sorter::copy(from + first, dealt + next[bucket], size);
+        next[bucket] += size;
+      };
+      for_chunks(begin, end, whole, [=](i64 first, u32* steps, int size) {
+        in_batches(steps, size, [=](int i, u32 bucket) { steps[i] = next[bucket]++; }, bucket_of);
+        in_batches(steps, size, [to = dealt, chunk = from + first](int i, u32 place) {
+          to.set(place, chunk, i);
+          // No hardware follows this many streams.
+          __builtin_prefetch(reinterpret_cast<char*>(to.keys + place) + 64, 1);
+          if constexpr (Problem::kHasValues)
+            __builtin_prefetch(reinterpret_cast<char*>(to.values + place) + 64, 1);
+        });
       });
     });
 

@@ -12,6 +12,28 @@ namespace graphrt {
 
 GRAPHRT_INLINE int bit_length(u64 x) { return x ? 64 - __builtin_clzll(x) : 0; }
 
+// Calls visit(i, find(numbers[i])) for each. Eight are found before any is visited, since a load that follows
+// a store to a computed address may have to wait for it.
+template <class Visit, class Find>
+GRAPHRT_INLINE void in_batches(const u32* numbers, int count, Visit visit, Find find) {
+  int first = 0;
+  GRAPHRT_SCALAR
+  for (; first + 8 <= count; first += 8) {
+    u32 batch[8];
+    GRAPHRT_UNROLL
+    for (int i = 0; i < 8; ++i) batch[i] = find(numbers[first + i]);
+    GRAPHRT_UNROLL
+    for (int i = 0; i < 8; ++i) visit(first + i, batch[i]);
+  }
+  GRAPHRT_SCALAR
+  for (; first < count; ++first) visit(first, find(numbers[first]));
+}
+
+template <class Visit>
+GRAPHRT_INLINE void in_batches(const u32* numbers, int count, Visit visit) {
+  in_batches(numbers, count, visit, [](u32 number) { return number; });
+}
+
 template <class Problem>
 class CacheSorter {
  public:
@@ -117,11 +139,10 @@ class CacheSorter {
     __builtin_memset(low_places_, 0, sizeof(u32) << low_bits);
     __builtin_memset(high_places_, 0, sizeof(u32) << high_bits);
     for_chunks(keys, count, prefix, [&](i64, const u32* prefixes, int size) __attribute__((always_inline)) {
-      for (int i = 0; i < size; ++i) {
-        const u32 both = prefixes[i];
-        ++low_places_[both & ((1 << low_bits) - 1)];
-        if (high_bits) ++high_places_[both >> low_bits];
-      }
+      in_batches(prefixes, size,
+                 [=, low = low_places_](int, u32 both) { ++low[both & ((1 << low_bits) - 1)]; });
+      if (high_bits)
+        in_batches(prefixes, size, [=, high = high_places_](int, u32 both) { ++high[both >> low_bits]; });
     });
     to_places(low_places_, 1 << low_bits);
     to_places(high_places_, 1 << high_bits);
@@ -137,10 +158,11 @@ class CacheSorter {
 
   template <class Digit>
   GRAPHRT_INLINE static void scatter(Items from, Items to, i64 count, u32* places, Digit digit_of) {
-    for_chunks(from.keys, count, digit_of,
-               [=](i64 first, const u32* digits, int size) __attribute__((always_inline)) {
-                 for (int i = 0; i < size; ++i) to.set(places[digits[i]]++, from, first + i);
-               });
+    for_chunks(
+        from.keys, count, digit_of, [=](i64 first, u32* digits, int size) __attribute__((always_inline)) {
+          in_batches(digits, size, [=](int i, u32 digit) { digits[i] = places[digit]++; });
+          in_batches(digits, size, [to, chunk = from + first](int i, u32 place) { to.set(place, chunk, i); });
+        });
   }
 
   // Wherever a key is less than the one before, sorts the run that shares its prefix.

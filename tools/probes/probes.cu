@@ -40,6 +40,14 @@ __global__ void last_block_decides(u64 handle, u64* parts, unsigned* ticket, u64
   cudaGraphSetConditional(handle, ++*pass < passes);
 }
 
+__global__ void pass_it_on(u64* tickets, volatile u64* posts) {
+  if (threadIdx.x != 0) return;
+  const u64 ticket = atomicAdd(tickets, 1ull);
+  while (ticket > 0 && posts[ticket - 1] == 0) {
+  }
+  posts[ticket] = ticket > 0 ? posts[ticket - 1] + 1 : 1;
+}
+
 __global__ void measure_timer_step(u64* step) {
   const u64 start = graphrt::global_nanoseconds();
   for (int i = 0; i < 10'000'000 && *step == 0; ++i) *step = graphrt::global_nanoseconds() - start;

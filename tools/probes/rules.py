@@ -77,6 +77,16 @@ def last_block(rig: Rig) -> None:
 
 
 @probe
+def waiting_for_an_earlier_ticket(rig: Rig) -> None:
+    """In a grid of more blocks than fit at once, one may spin until the holder of the ticket before its own posts."""
+    blocks = 5000
+    posts = rig.zeros(blocks)
+    rig.top.kernel("pass_it_on", rig.zeros(), posts, grid=blocks, block=64)
+    rig.launch()
+    assert_equal(rig.read(posts, blocks), list(range(1, blocks + 1)))
+
+
+@probe
 def root_update(rig: Rig) -> None:
     """Updating 32,000 bytes of a node's arguments, in a graph with a loop, leaves queued launches as they were."""
     log = rig.zeros(6)

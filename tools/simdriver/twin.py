@@ -7,13 +7,14 @@ import functools
 import hashlib
 import json
 import os
+import shutil
 import tempfile
 from pathlib import Path
 
 from graphrt.errors import CompileError
 from graphrt.toolchain import cache, host, simt
 from graphrt.toolchain.units import Header, Unit
-from tools.simdriver import cubin
+from tools.simdriver import control, cubin
 from tools.simdriver.build import SOURCES, is_zig
 
 _ARCHITECTURE = 90
@@ -34,9 +35,13 @@ def load(address: int) -> tuple[int, bytes]:
     if source is None:
         return _FILE_NOT_FOUND, b"the cubin's source is not in the kernel cache; compile it with compile_cubin"
     try:
-        return _SUCCESS, bytes(simt.compile_unit(_twin(source, image), _flags(), places_shared_memory=True).path)
+        unit = _twin(source, image)
+        path = simt.compile_unit(unit, _flags(), places_shared_memory=True).path
     except CompileError as error:
         return _INVALID_IMAGE, f"{source} does not compile through the SIMT header: {error}".encode()
+    if unit.has_variables:  # Each module has its own, and one file is loaded only once.
+        path = Path(shutil.copy(path, Path(os.environ[control.LIBRARY_VARIABLE]).with_name(os.urandom(16).hex())))
+    return _SUCCESS, os.fsencode(path)
 
 
 def _flags() -> list[str]:

@@ -44,3 +44,26 @@ def saxpy(device: str, a: float, x: np.ndarray, y: np.ndarray) -> Side:
     kernel = cupy.ElementwiseKernel("T a, T x, T y", "T out", "out = a * x + y")
     arrays = [cupy.asarray(array) for array in (x, y, x)]
     return _side(lambda: kernel(x.dtype.type(a), *arrays))
+
+
+def sort(device: str, keys: np.ndarray) -> Side:
+    array = cupy.asarray(keys)
+    return _side(lambda: cupy.sort(array))
+
+
+def sort_pairs(device: str, keys: np.ndarray, values: np.ndarray, offsets: np.ndarray | None) -> Side:
+    array, carried = cupy.asarray(keys), cupy.asarray(values)
+    if offsets is not None:  # These keys are never negative, so their bits order as they do.
+        segments = cupy.asarray(np.repeat(np.arange(len(offsets) - 1), np.diff(offsets)) << 32)
+
+    def run() -> Any:
+        order = cupy.argsort(array if offsets is None else segments | array.view(np.int32))
+        array.take(order)
+        return carried.take(order)
+
+    return _side(run)
+
+
+def cumsum(device: str, x: np.ndarray) -> Side:
+    array, out = cupy.asarray(x), cupy.asarray(x)
+    return _side(lambda: cupy.cumsum(array, dtype=x.dtype, out=out))

@@ -83,3 +83,28 @@ def row_sums(device: str, rows: np.ndarray) -> Side:
         return sums
 
     return _of_arrays(launch, device, rows=rows)
+
+
+def sort(device: str, keys: np.ndarray) -> Side:
+    return _of_arrays(gr.sort, device, keys=keys)
+
+
+def sort_pairs(device: str, keys: np.ndarray, values: np.ndarray, offsets: np.ndarray | None) -> Side:
+    def function(keys: gr.Array, values: gr.Array, offsets: gr.Array | None = None) -> gr.Array:
+        ordered, moved = gr.sort_pairs(keys, values, segments=offsets)
+        keys.graph.output("keys", ordered)
+        return moved
+
+    return _of_arrays(function, device, keys=keys, values=values, **({} if offsets is None else {"offsets": offsets}))
+
+
+def cumsum(device: str, x: np.ndarray) -> Side:
+    return _of_arrays(lambda x: gr.cumsum(x).astype(x.dtype), device, x=x)
+
+
+def worklist(device: str, x: np.ndarray, length: int) -> Side:
+    def function(x: gr.Array, length: gr.Array) -> gr.Array:
+        part = x[:length]
+        return gr.cumsum(gr.sort(part[part > 0.5] * 2)).sum()
+
+    return _of_arrays(function, device, x=x, length=np.array(length))

@@ -34,3 +34,47 @@ def total(device: str, x: np.ndarray) -> Side:
 def saxpy(device: str, a: float, x: np.ndarray, y: np.ndarray) -> Side:
     out = np.empty_like(x)
     return _side(lambda: np.add(np.multiply(x, a, out=out), y, out=out))
+
+
+def sort(device: str, keys: np.ndarray) -> Side:
+    out = np.empty_like(keys)
+
+    def run() -> np.ndarray:
+        out[...] = keys
+        out.sort()
+        return out
+
+    return _side(run)
+
+
+def sort_pairs(device: str, keys: np.ndarray, values: np.ndarray, offsets: np.ndarray | None) -> Side:
+    """32-bit keys go fastest as one int64 of segment, key and position. These keys are never negative."""
+    ordered, moved, packed = np.empty_like(keys), np.empty_like(values), np.empty(len(keys), np.int64)
+    positions = np.arange(len(keys))
+    # A position within a segment leaves room for the segment's number.
+    bits, starts = 32, np.zeros(1, int)
+    if offsets is not None:
+        lengths = np.diff(offsets)
+        bits, starts = int(lengths.max()).bit_length(), np.repeat(offsets[:-1], lengths)
+        positions += (np.repeat(np.arange(len(lengths)), lengths) << 31 + bits) - starts
+
+    def run() -> np.ndarray:
+        if keys.itemsize == 8:
+            order = np.argsort(keys)  # Not stable, which these distinct keys do not need.
+        else:
+            order = np.bitwise_or(
+                np.left_shift(keys.view(np.int32), bits, out=packed, dtype=int), positions, out=packed
+            )
+            order.sort()
+            order &= (1 << bits) - 1
+            if offsets is not None:
+                order += starts
+        keys.take(order, out=ordered, mode="wrap")
+        return values.take(order, out=moved, mode="wrap")
+
+    return _side(run)
+
+
+def cumsum(device: str, x: np.ndarray) -> Side:
+    out = np.empty_like(x)
+    return _side(lambda: np.cumsum(x, dtype=x.dtype, out=out))

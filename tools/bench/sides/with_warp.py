@@ -194,3 +194,29 @@ def sum_tiles(rows: wp.array2d[wp.float32], sums: Floats):
 def row_sums(device: str, rows: np.ndarray) -> Side:
     arrays = [wp.array(rows, device=device), wp.zeros(len(rows), wp.float32, device=device)]
     return _side(lambda: wp.launch_tiled(sum_tiles, dim=len(rows), inputs=arrays, block_dim=32), device, arrays[-1])
+
+
+def _called(function: Callable[[], Any], device: str, out: wp.array) -> Side:
+    """For Warp's native routines, which are one call already."""
+    return Side(lambda: (function(), wp.synchronize_device(device)), out.numpy)
+
+
+def sort_pairs(device: str, keys: np.ndarray, values: np.ndarray, offsets: np.ndarray | None) -> Side:
+    given = [wp.array(array, device=device) for array in (keys, values)]
+    rooms = [wp.empty(2 * len(keys), array.dtype, device=device) for array in given]
+    ends = None if offsets is None else wp.array(offsets, wp.int32, device=device)
+
+    def run() -> None:  # It sorts in place, so it starts from a copy.
+        for room, array in zip(rooms, given, strict=True):
+            wp.copy(room, array, count=len(keys))
+        if ends is None:
+            wp.utils.radix_sort_pairs(*rooms, len(keys))
+        else:
+            wp.utils.segmented_sort_pairs(*rooms, len(keys), ends)
+
+    return _called(run, device, rooms[1][: len(keys)])
+
+
+def cumsum(device: str, x: np.ndarray) -> Side:
+    items, out = wp.array(x, device=device), wp.array(x, device=device)
+    return _called(lambda: wp.utils.array_scan(items, out), device, out)
