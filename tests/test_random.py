@@ -71,7 +71,7 @@ def test_distributions():
         scipy.stats.kstest(x["uniform"], "uniform", (-2, 5)),
         scipy.stats.kstest(x["single"], "uniform"),
         scipy.stats.kstest(x["normal"][0], "norm"),
-        scipy.stats.kstest(x["normal"][1], "norm", (5, 2)),
+        scipy.stats.kstest(x["normal"][1], scipy.stats.norm(5, 2).cdf),
         scipy.stats.kstest(x["wide"] / 2**64, "uniform"),
         scipy.stats.chisquare(np.bincount(x["dice"], minlength=7)[1:]),
         scipy.stats.chisquare(np.bincount(x["bytes"], minlength=256)),

@@ -57,8 +57,8 @@ struct Scan {
 
   GRAPHRT_INLINE static void scan_tile(const Args& args, i64 line, i64 number, i64 tiles,
                                        volatile ScanBoard::Slot* slots, u64 execution) {
-    const i64 first = number * kTileItems + threadIdx.x * kItems, step = args.step;
-    const i64 start = args.start_of(line) + first * step, count = args.length - first;
+    const i64 first = number * kTileItems + threadIdx.x * kItems, step = Work::kCompacts ? 1 : args.step;
+    const i64 start = (Work::kCompacts ? 0 : args.start_of(line)) + first * step, count = args.length - first;
     Pack<In, kItems> items = {};
     if (count >= kItems) {
       items = load_pack<kItems>(args.x.get() + start, step);
