@@ -129,6 +129,8 @@ def test_bad_arguments():
     ]:
         with pytest.raises(gr.GraphError, match=complaint):
             action()
-    g.output("x", rng.integers(g.param("high", 1)))
-    with pytest.raises(gr.CheckError, match="no integer from low"):
-        g.compile()(high=0)
+    g.output("x", rng.integers(g.param("low", 0, np.uint64), g.param("high", 1, np.int8), dtype=np.uint64))
+    exe = g.compile()
+    for ends in ({"high": 0}, {"high": -5}, {"low": 2**64 - 5}):
+        with pytest.raises(gr.CheckError, match="no integer from low"):
+            exe(**ends)

@@ -58,7 +58,7 @@ def test_searching_counting_and_repeating():
     lines = """
         np.searchsorted(np.sort(f), f[:, None] * [1, -1, 0.5])
         np.searchsorted(f, f, "right", np.argsort(f)) + np.searchsorted(np.sort(k)[::2], 2.5)
-        np.searchsorted(k[:0], k)
+        np.searchsorted(k[:0], k) + np.searchsorted(np.sort(k.astype(np.uint64) << 62), 2**63)
         np.unique(f)
         np.concatenate(np.unique(f, return_index=True, return_inverse=True, return_counts=True)[1:])
         np.unique(k.reshape(-1, 2), return_inverse=True)[1]
@@ -77,6 +77,11 @@ def test_repeat_and_bincount_hold_to_their_limits():
     g.output("rows", gr.repeat(x, counts, axis=0, capacity=6))
     g.output("bins", gr.bincount(counts, length=5))
     g.output("weighed", gr.bincount(counts, x[:, 1].astype("f4"), length=5))
+    for arguments, complaint in [(([2**63 - 1] * 2 + [4], 0), "past the limit"), ((-1,), "count -1 is negative")]:
+        with pytest.raises(gr.GraphError, match=complaint):
+            gr.repeat(x, *arguments)
+    with pytest.raises(gr.GraphError, match="add up to 18, past the capacity of 17"):
+        gr.repeat(x, 3, capacity=17)
     exe, x = g.compile(), np.arange(6.0).reshape(3, 2)
     for counts in ([2, 0, 4], [0, 0, 0], [1, 1, 1]):
         expected = [np.repeat(x, counts, 0), np.bincount(counts, minlength=5), np.bincount(counts, x[:, 1], 5)]

@@ -63,6 +63,7 @@ def test_order_is_stable_at_every_length(argsorts, count):
     with_nans[:3] = [-np.nan, np.nan, -np.nan][:count]
     clustered = np.where(ramp % 1000 == 0, 1e30, 1 + ramp * 7919 % 1001 * 2**-23)
     kinds = [with_nans, awkward(ramp.dtype, count), ramp[::-1] // 2, clustered, rng.integers(0, 3, count), ramp * 0]
+    kinds.append(np.uint32(1 << rng.integers(0, 30, count)).view(np.float32))
     for keys in kinds[: 2 if IS_SIMULATED and count > 600 else None]:
         for descending, actual in enumerate(argsorts(keys.astype(np.float32))):
             assert_same(actual, stable_order(keys.astype(np.float32), descending))

@@ -24,6 +24,8 @@ from graphrt.nodes.opaque import OpaqueNode
 from graphrt.nodes.operation import Operand, Operation, handles_in, result_type
 from graphrt.recorder import Recorder
 
+_PASS_THE_LENGTH = "pass x.padded and x.length, and slice the first by the second inside that graph"
+
 
 def include(op: Operation, other: Recorder, arguments: Mapping[str, Any]) -> dict[str, Array]:
     if other is op.recorder:
@@ -37,7 +39,9 @@ def include(op: Operation, other: Recorder, arguments: Mapping[str, Any]) -> dic
     _check_overlap(op, program, given)
     dims = _solve_sizes(op, program, given, arguments)
     if any(map(sizes.is_counted, dims.values())) and any(isinstance(x, OpaqueNode) for x in walk_nodes(program.body)):
-        raise op.error(f"{program.name!r} has kernels or captured code that expect no counted array; pass x.padded")
+        raise op.error(
+            f"{program.name!r} has kernels or captured code that expect no counted array; {_PASS_THE_LENGTH}"
+        )
     path = (*op.origin.path, program.name)
     copy = Rewriter(
         dims,
@@ -69,9 +73,7 @@ def include(op: Operation, other: Recorder, arguments: Mapping[str, Any]) -> dic
         moved = copy(constraint)
         if sizes.is_counted(moved.value) and (moved.is_equality or not sizes.is_nonnegative(moved.value)):
             if sizes.estimate(-moved.value) > 0 or moved.is_equality:
-                raise op.error(
-                    f"{constraint.origin} needs a length that bind can check; pass x.padded, not a counted array"
-                )
+                raise op.error(f"{constraint.origin} needs a length that bind can check; {_PASS_THE_LENGTH}")
             moved = replace(moved, value=-sizes.capacity(-moved.value))
         op.recorder.constrain(moved)
     _append(op, program.name, copy(program.body))

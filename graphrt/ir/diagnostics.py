@@ -62,8 +62,8 @@ def render(message: Message, sizes: Mapping[str, Dim], reported: int = 0) -> str
             return str(reported if part is Reported.SIGNED else reported % 2**64)
         if isinstance(part, tuple):
             values = tuple(substitute(dim, sizes) for dim in part)
-            return str(part) if values == part else f"{part} = {values}"
-        if isinstance(part, Polynomial) and (value := substitute(part, sizes)) != part:
+            return str(part) if str(values) == str(part) else f"{part} = {values}"
+        if isinstance(part, Polynomial) and str(value := substitute(part, sizes)) != str(part):
             return f"{part} = {value}"
         return str(part)
 

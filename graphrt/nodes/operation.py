@@ -180,7 +180,8 @@ class Operation:
         if isinstance(value, Array):
             raise self.error(
                 f"{value!r} is known only while the graph runs, and cannot size an array; use an int, x.shape[i] or "
-                "g.size(name, default), or make the array at its capacity and slice it: g.zeros(capacity)[:count]"
+                "g.size(name, default). A counted array's x.shape[i] is its length as a size. For any other count, "
+                "make the array at its capacity and slice it: g.zeros(capacity)[:count]"
             )
         try:
             return operator.index(value)
@@ -387,7 +388,7 @@ class Operation:
         if not self.follows_check:
             return view_of(array, view, frozen)
         copy = self.result(view.shape, load(view), is_weak=array._is_weak)
-        reason = "a part of a counted array that may not exist, and so is a copy; assign to it, as x[i] = value"
+        reason = "a copy of a part of a counted array that may not exist; for x[i] += y, write x[i] = x[i] + y"
         return view_of(copy, copy._view, array._frozen or reason)
 
     def note_write(self, target: Array, *, is_assignment: bool) -> None:

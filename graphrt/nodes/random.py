@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from graphrt import dtypes
 from graphrt.array import Array, Size
 from graphrt.control import blocks
 from graphrt.control.loop import Break
@@ -18,6 +17,7 @@ from graphrt.ir.memory import Kind, dense_strides
 from graphrt.ir.node import Node
 from graphrt.ir.sizes import Shape
 from graphrt.ir.statements import Store
+from graphrt.nodes import elementwise
 from graphrt.nodes.compute import Compute
 from graphrt.nodes.operation import Operand, Operation
 
@@ -69,7 +69,7 @@ class Generator:
         op = Operation("normal", self._recorder)
         mean, spread, kind = op.operand(loc), op.operand(scale), self._float_dtype(op, dtype)
         shape = self._shape(op, size, mean, spread)
-        _require_order(op, op.operand(0), spread, FLOAT64, False, "the scale is negative; pass its magnitude")
+        _require_order(op, op.operand(0), spread, False, "the scale is negative; pass its magnitude")
         unit = cast(Apply(FLOAT64, "random_normal", self._counter(op, shape)), kind)
         value = apply("add", op.read(mean, shape, kind), apply("multiply", op.read(spread, shape, kind), unit))
         return self._result(op, shape, value)
@@ -91,15 +91,13 @@ class Generator:
         if kind.kind == "f" or any(end.dtype.kind == "f" for end in ends):
             raise op.error("the ends and the dtype must be integers; for floats, use uniform")
         shape, wide = self._shape(op, size, *ends), UINT64 if kind == UINT64 else INT64
-        least, most = (0, 1) if kind.kind == "b" else (int(np.iinfo(kind).min), int(np.iinfo(kind).max))
-        _require_order(op, *ends, wide, not endpoint, "there is no integer from low up to high; make high greater")
+        least, most = _range_of(kind)
+        _require_order(op, *ends, not endpoint, "there is no integer from low up to high; make high greater")
         outside = f"the ends must be within {kind}, from {least} to {most}; pass a wider dtype"
-        if kind != INT64:
-            _require_order(op, op.operand(least), ends[0], INT64 if ends[0].dtype.kind == "i" else wide, False, outside)
-        if kind.itemsize < 8:
-            _require_order(op, ends[1], op.operand(most + (not endpoint)), wide, False, outside)
-        if any(isinstance(end.number, int) and not dtypes.fits(end.number, wide) for end in ends):
-            raise op.error(outside)
+        if ends[0].number is not None or _range_of(ends[0].dtype)[0] < least:
+            _require_order(op, op.operand(least), ends[0], False, outside)
+        if ends[1].number is not None or _range_of(ends[1].dtype)[1] > most + (not endpoint):
+            _require_order(op, ends[1], op.operand(most + (not endpoint)), False, outside)
         first, last = (cast(op.read(end, shape, wide), UINT64) for end in ends)
         span = apply("add", apply("subtract", last, first), literal(endpoint, UINT64))
         value = apply("add", first, Apply(UINT64, "random_below", (*self._counter(op, shape), span)))
@@ -150,14 +148,16 @@ class Generator:
         return result
 
 
-def _require_order(op: Operation, a: Operand, b: Operand, dtype: np.dtype, is_strict: bool, message: str) -> None:
+def _range_of(dtype: np.dtype) -> tuple[int, int]:
+    return (0, 1) if dtype.kind == "b" else (int(np.iinfo(dtype).min), int(np.iinfo(dtype).max))
+
+
+def _require_order(op: Operation, a: Operand, b: Operand, is_strict: bool, message: str) -> None:
     """Refuse `a > b`, or `a >= b` if `is_strict`: now for numbers, and otherwise at the launch."""
     if a.number is not None and b.number is not None:
         if a.number > b.number or (is_strict and a.number == b.number):
             raise op.error(message)
         return
     shape = op.broadcast(a.shape, b.shape)
-    is_wrong = predicate(
-        "greater_equal" if is_strict else "greater", op.read(a, shape, dtype), op.read(b, shape, dtype)
-    )
+    is_wrong = (elementwise.greater_equal if is_strict else elementwise.greater)._expression(op, [a, b], shape)
     op.require(predicate("logical_not", is_wrong), shape, CheckError, (message,))

@@ -37,7 +37,8 @@ def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Arra
     haystack, needles = op.array(a) if sorter is None else op.array(a)[sorter], op.operand(v)
     if haystack.ndim != 1 or side not in ("left", "right"):
         raise op.error(f'expected a sorted vector and the side "left" or "right", but got {haystack!r} and {side!r}')
-    needles = Operand(needles.source, needles.dtype)  # NumPy makes an array of a Python number here.
+    # NumPy makes an array of a Python number here.
+    needles = Operand(needles.source, needles.dtype) if needles.number is None else op.operand(op.host_array(v))
     dtype, shape = result_type(op.operand(haystack), needles), needles.shape
     view = op.converted(op.operand(haystack), dtype)
     subscript = Subscript(op.read(needles, shape, dtype), view.shape[0], view.strides[0])
@@ -47,7 +48,7 @@ def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Arra
 
 @provides("unique")
 def unique(ar: Any, return_index: bool = False, return_inverse: bool = False, return_counts: bool = False) -> Any:
-    """The distinct items in order, as a counted array, with all NaNs as one. The options are NumPy's."""
+    """The distinct items in order, as a counted array, with all NaNs as one. It takes no `axis`."""
     op = Operation("unique", ar)
     x = op.array(ar).reshape(-1)
     positions = creation.arange(op, x.size, None, 1, None)
@@ -94,7 +95,12 @@ def repeat(x: Any, counts: Any, axis: int | None = None, *, capacity: Any = None
     array = op.array(x).reshape(-1) if axis is None else op.array(x)
     place = op.axis(axis or 0, array.ndim)
     length, before = array.shape[place], (slice(None),) * place
+    most = None if capacity is None else op.shape((capacity,))[0]
+    if most is not None and sizes.is_counted(most):
+        raise op.error(f"only the device knows the capacity {most}; give one that bind knows, such as x.capacity")
     if isinstance(counts, Size | int | np.integer):
+        op.constrain(op.dim(counts), ("the count ", op.dim(counts), " is negative"))
+        _check_capacity(op, op.dim(length * counts), most)
         shape = list(array.shape)
         spread = views.broadcast_to(
             array[(*before, slice(None), None)], [*shape[: place + 1], counts, *shape[place + 1 :]]
@@ -108,11 +114,17 @@ def repeat(x: Any, counts: Any, axis: int | None = None, *, capacity: Any = None
         raise op.error(f"the count {np.min(counts)} is negative")
     times = views.broadcast_to(times, (length,)).astype(INT64)
     if is_known:
-        total = int(np.sum(counts)) * (length if np.size(counts) == 1 else 1)
-        return _take_runs(op, array, place, cumsum(times), op.dim(total))
-    if capacity is None:
+        total = op.dim(sum(np.ravel(counts).tolist()) * (length if np.size(counts) == 1 else 1))
+        _check_capacity(op, total, most)
+        return _take_runs(op, array, place, cumsum(times), total)
+    if most is None:
         raise op.error("only the device knows the sum of these counts; pass capacity=, the most that it can be")
-    return _repeat_counted(op, array, place, times, sizes.capacity(op.shape((capacity,))[0]))
+    return _repeat_counted(op, array, place, times, most)
+
+
+def _check_capacity(op: Operation, total: sizes.Dim, most: sizes.Dim | None) -> None:
+    if most is not None:
+        op.constrain(most - total, ("the counts add up to ", total, ", past the capacity of ", most, "; raise it"))
 
 
 def _repeat_counted(op: Operation, array: Array, place: int, times: Array, capacity: sizes.Dim) -> Array:

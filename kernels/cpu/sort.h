@@ -59,10 +59,24 @@ struct Sort {
   struct Buckets {
     Key least, greatest;
     int shift, count;
+    bool is_logarithmic;  // For keys of every magnitude, most of which would share the first of even steps.
     u16 of_step[1 << kFineBits];
 
     GRAPHRT_INLINE u32 step_of(Key code) const {
-      return Key(lesser(greater_of(code, least), greatest) - least) >> shift;
+      const Key above = lesser(greater_of(code, least), greatest) - least;
+      if (!is_logarithmic) return above >> shift;
+      using Signed = If<sizeof(Key) == 8, i64, i32>;
+      return (bit_cast<u32>(float(Signed(above >> 1 | 1))) >> 16) -
+             (127 << 7);  // The exponent and seven bits more.
+    }
+
+    // Counts the sample in `of_step`, and returns the most in one step.
+    int tally(const Key* sample, int samples) {
+      __builtin_memset(of_step, 0, (step_of(greatest) + 1) * sizeof(u16));
+      int most = 0;
+      for (int i = 0; i < samples; ++i)
+        most = greater_of<int>(most, ++of_step[step_of(Problem::code(sample[i]))]);
+      return most;
     }
   };
 
@@ -88,9 +102,13 @@ struct Sort {
     }
     buckets.least = range.least, buckets.greatest = range.greatest;
     buckets.shift = greater_of(bit_length(Key(range.greatest - range.least)) - kFineBits, 0);
+    buckets.is_logarithmic = false;
+    if (const int most = buckets.tally(sample, samples); depth < 2 && most > samples / 8) {
+      buckets.is_logarithmic = true;
+      if (buckets.tally(sample, samples) >= most)
+        buckets.is_logarithmic = false, buckets.tally(sample, samples);
+    }
     const int steps = buckets.step_of(range.greatest) + 1;
-    __builtin_memset(buckets.of_step, 0, steps * sizeof(u16));
-    for (int i = 0; i < samples; ++i) ++buckets.of_step[buckets.step_of(Problem::code(sample[i]))];
     for (int step = 0, before = 0; step < steps; ++step) {
       const int here = buckets.of_step[step];
       const int balanced = lesser((before + here / 2) / kSamplesPerBucket, buckets.count - 1);
