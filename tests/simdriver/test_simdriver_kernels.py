@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from simdriver_harness import Device, control, cu, fails, ok
 
-from graphrt.toolchain import nvrtc
+from graphrt.toolchain import nvrtc, units
 
 ATTRIBUTE = cu.CUfunction_attribute
 
@@ -177,7 +177,8 @@ def test_shared_memory_in_headers_with_an_unwritable_cache(device, monkeypatch, 
     source = f'#include "{tmp_path}/outer.h"\n#include "{tmp_path}/inner.h"\n'
     source += 'extern "C" __global__ void k(int* out) { out[threadIdx.x] = swap(threadIdx.x + 1); }'
     monkeypatch.setenv("GRAPHRT_CACHE_DIR", str(tmp_path / "inner.h" / "not a folder"))
-    device.module = device.own(cu.cuModuleLoadData(nvrtc.compile_cubin(source, "sm_90").binary), cu.cuModuleUnload)
+    cubin = nvrtc.compile_cubin(units.gather(source, (), tmp_path), "sm_90").binary
+    device.module = device.own(cu.cuModuleLoadData(cubin), cu.cuModuleUnload)
     out = device.empty(2)
     device.run("k", out, block=2, shared=8)
     assert out.get().tolist() == [4, 2]
