@@ -24,6 +24,8 @@ _FLAGS = (
     "-w",
     "-march=native" if platform.machine() == "x86_64" else "-mcpu=native",
     "-fPIC",
+    "-falign-loops=64",  # Where a short loop happened to lie could double the time of a sparse product.
+    "-fomit-frame-pointer",
     "-fvisibility=hidden",
     "-fno-exceptions",
     "-fno-rtti",
