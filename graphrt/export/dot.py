@@ -12,6 +12,7 @@ import graphviz
 
 from graphrt.control.loop import While
 from graphrt.export.names import Names, describe
+from graphrt.ir.counts import count_reads
 from graphrt.ir.edges import Order
 from graphrt.ir.memory import Access, Buffer, Kind
 from graphrt.ir.node import Node
@@ -171,7 +172,9 @@ class _Drawing:
         """As in a CUDA graph, no edge enters a body: what a body needs goes to its heading."""
         if constants := [buffer for buffer in reads if buffer.kind is Kind.CONSTANT and buffer not in self._writers]:
             self._source(*constants)
-        for buffer in reads:
+        # An array's edge shows its counted length already.
+        shown = {access.view.buffer for buffer in reads for access in count_reads(buffer.shape)}
+        for buffer in (buffer for buffer in reads if buffer not in shown):
             for writer in self._writers.get(buffer, ()):
                 self._shown.add((writer, buffer))
                 outside = self._enclosing[writer]
