@@ -295,7 +295,7 @@ def test_what_the_cpu_lacks_is_named():
         return results(g, out=out)["out"]
 
     lane = 'asm("mov.u32 %0, %%laneid;" : "=r"(*out));'
-    with pytest.raises(gr.CompileError, match=r"(?s)laneid.*the CPU does not support it"):
+    with pytest.raises(gr.CompileError, match=r"(?s)the CPU does not support it.*laneid"):
         compiled(f"__global__ void k(unsigned* out) {{ {lane} }}")
     with pytest.raises(gr.CompileError, match="__fmul_ru"):
         compiled("__global__ void k(unsigned* out) { *out = __fmul_ru(*out, 2); }")

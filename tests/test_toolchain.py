@@ -59,6 +59,10 @@ def test_the_environment_s_mistakes_are_named():
 @pytest.mark.skipif(shutil.which("g++") is None, reason="needs g++")
 def test_gcc_builds_the_kernels_too():
     tests = [ROOT / "tests/test_products.py::test_products_of_many_tiles", ROOT / "tests/test_passes.py"]
+    tests += [
+        ROOT / "tests/test_launch.py::test_cuda_as_people_write_it",
+        ROOT / "tests/test_cuda_language.py::test_halves",
+    ]
     assert "passed" in output_of("", "-m", "pytest", "-q", *tests, CXX="g++")
 
 

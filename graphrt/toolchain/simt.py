@@ -58,7 +58,7 @@ def compile_unit(unit: Unit, flags: Sequence[str] = (), *, places_shared_memory:
         try:
             return build("-DGRAPHRT_ARCHITECTURE=900")
         except CompileError as error:
-            if not re.search(r"\basm\b", str(error)) or not all(
+            if not re.search(r"\basm\b|Assembler messages", str(error)) or not all(
                 map(_has_branches_for_a_host, unit.own_lines().values())
             ):
                 raise
@@ -118,19 +118,22 @@ def _with_dynamic_shared(text: str, is_placed: bool) -> str:
     is_symbol = not is_placed or not all(map(_ONE_ARRAY.fullmatch, bare))
     is_symbol = is_symbol or any(_is_outside_functions(text, match.start()) for match in found)
     for match, declaration in zip(found[::-1], bare[::-1], strict=True):
-        if is_symbol:
+        # g++ ignores a symbol's label within a template.
+        can_refer = not host.is_clang() and _ONE_ARRAY.fullmatch(declaration)
+        if is_symbol and not (can_refer and not _is_outside_functions(text, match.start())):
             new = "extern __thread " + re.sub(r"\]\s*(?=[,;])", '] __asm__("graphrt_dynamic_shared")', declaration)
         else:
-            new = _ONE_ARRAY.sub(
-                r"\1 (&\2)[]\3 = *static_cast<\1 (*)[]\3>(::graphrt::simt::dynamic_shared);", declaration
-            )
+            memory = "static_cast<void*>(::graphrt_dynamic_shared)" if is_symbol else "::graphrt::simt::dynamic_shared"
+            new = _ONE_ARRAY.sub(rf"\1 (&\2)[]\3 = *static_cast<\1 (*)[]\3>({memory});", declaration)
         text = text[: match.start()] + new + "\n" * match[0].count("\n") + text[match.end() :]
     definition = f"""
 #ifndef GRAPHRT_PROBE
-extern "C" {{ alignas(128) __attribute__((used)) thread_local char graphrt_dynamic_shared[{MAX_SHARED_BYTES}]; }}
+extern "C" {{ alignas(128) __attribute__((used)) __thread char graphrt_dynamic_shared[{MAX_SHARED_BYTES}]; }}
 #endif
 """
-    return text + definition * (is_symbol and bool(found))
+    if not (is_symbol and found):
+        return text
+    return f'extern "C" __thread char graphrt_dynamic_shared[];\n{text}{definition}'
 
 
 def _is_outside_functions(text: str, position: int) -> bool:

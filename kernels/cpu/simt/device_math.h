@@ -84,9 +84,11 @@ template <>
 struct IfNumber<true> {
   using Double = double;
 };
+template <class... Types>
+constexpr bool kAreNumbers = (!__is_class(Types) && ...);
 // No type, if any of them is a struct: users overload these functions for their own.
 template <class... Types>
-using DoubleFor = typename IfNumber<(!__is_class(Types) && ...)>::Double;
+using DoubleFor = typename IfNumber<kAreNumbers<Types...>>::Double;
 }  // namespace graphrt::simt
 
 // C++'s overloads for float. The templates take integers and mixed types, as doubles.
